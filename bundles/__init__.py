@@ -1,0 +1,1 @@
+"""The shipped MONAI bundles, installed as ``monai_ext.bundles``."""

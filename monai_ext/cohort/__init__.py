@@ -1,0 +1,1 @@
+"""Segmenting many scans into result folders and one table."""

@@ -1,0 +1,1 @@
+"""Data lists, training samples and simulated eyes."""

@@ -1,0 +1,1 @@
+"""Ignite engines and handlers for training and evaluation."""

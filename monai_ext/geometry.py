@@ -1,0 +1,63 @@
+"""Axes, spacing and laterality.
+
+Volumes are ``(H, W, D)``: axial row, A-scan, B-scan, with a leading channel axis inside networks.
+Row 0 is on the vitreous side and pixel centres have integer coordinates. Boundaries are
+``(S, W, D)`` in zero-based fractional rows. Whatever is unknown is ``None``, never a guess.
+"""
+
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, TypeVar
+
+import numpy as np
+
+Eye = Literal["R", "L"]
+Pattern = Literal["raster", "line", "circle", "radial"]
+Origin = Literal["file", "user", "nominal"]
+Coordinates = TypeVar("Coordinates")
+
+
+class Spacing(NamedTuple):
+    """Distances between rows, A-scans and B-scans."""
+
+    axial_um: float | None = None
+    lateral_um: float | None = None
+    bscan_um: float | None = None
+
+
+@dataclass(frozen=True)
+class SourceGrid:
+    """How a NIfTI, MetaImage or NRRD source lays out its voxels, for writing label maps alike.
+
+    Attributes:
+        axes: The source's array is ``volume.transpose(axes)``, for a volume ``(H, W, D)``.
+        affine: The 4×4 matrix from the source's voxel indices to RAS coordinates.
+    """
+
+    axes: tuple[int, ...]
+    affine: np.ndarray
+
+
+@dataclass(frozen=True)
+class Geometry:
+    """Where a scan's voxels lie in the eye, and how we know.
+
+    Attributes:
+        bscan_positions_um: Each B-scan's offset along the slow axis, where the file gives them.
+        first_bscan: The end of a raster at which B-scan 0 lies.
+        flags: What a reader should be told, each as ``"snake_case_code: A sentence."``.
+    """
+
+    spacing: Spacing = Spacing()  # noqa: RUF009 (immutable)
+    spacing_origin: Origin | None = None
+    eye: Eye | None = None
+    eye_origin: Origin | None = None
+    pattern: Pattern = "raster"
+    bscan_positions_um: tuple[float, ...] | None = None
+    first_bscan: Literal["superior", "inferior"] | None = None
+    grid: SourceGrid | None = None
+    flags: tuple[str, ...] = ()
+
+
+def rescale_coordinates(coordinates: Coordinates, scale: float) -> Coordinates:
+    """Map pixel coordinates to an axis resized by `scale`, keeping the image's edges in place."""
+    return (coordinates + 0.5) * scale - 0.5  # type: ignore[operator]

@@ -1,0 +1,1 @@
+"""Readers for OCT formats and writers for results."""

@@ -1,0 +1,1 @@
+"""Clinical measurements of one segmented scan."""

@@ -1,0 +1,1 @@
+"""Agreement between a segmentation and a reference."""

@@ -1,0 +1,1 @@
+"""Network modules. They return tensors and never compute losses."""

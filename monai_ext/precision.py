@@ -1,0 +1,23 @@
+"""The device and the reduced precision in which networks run."""
+
+import torch
+
+
+def default_device() -> torch.device:
+    """The current CUDA device when there is one, else the CPU."""
+    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+
+
+def autocast_dtype(device: torch.device) -> torch.dtype:
+    """The fastest type that the device computes natively."""
+    if device.type == "cuda":
+        native = torch.cuda.is_bf16_supported(including_emulation=False)
+        return torch.bfloat16 if native else torch.float16
+    return torch.bfloat16 if torch.cpu._is_avx512_bf16_supported() else torch.float32
+
+
+def autocast(device: torch.device, *, enabled: bool = True) -> torch.autocast:
+    """Mixed precision where the device gains from it."""
+    dtype = autocast_dtype(device)
+    reduced = enabled and dtype != torch.float32
+    return torch.autocast(device.type, dtype=dtype if reduced else None, enabled=reduced)

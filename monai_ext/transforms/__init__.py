@@ -1,0 +1,1 @@
+"""MONAI transforms for B-scans and their boundaries."""

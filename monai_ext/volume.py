@@ -1,0 +1,64 @@
+"""Records for a scan, its grading and its segmentation. See `geometry` for the axes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from monai_ext.geometry import Geometry
+from monai_ext.schemes import LabelScheme
+
+
+@dataclass(frozen=True)
+class Scan:
+    """An OCT volume, or a single B-scan with ``D = 1``.
+
+    Attributes:
+        image: ``(H, W, D)`` uint8 on the logarithmic scale that devices display. It is fastest as
+            a transposed view of a contiguous ``(D, H, W)`` array, as are the label maps below.
+    """
+
+    image: np.ndarray
+    geometry: Geometry = field(default_factory=Geometry)
+
+
+class LesionGrading(NamedTuple):
+    """One lesion class as a grader marked it.
+
+    Attributes:
+        mask: ``(H, W, D)`` bool.
+        graded: ``(D,)`` bool. Elsewhere the class is unknown, not absent.
+    """
+
+    mask: np.ndarray
+    graded: np.ndarray
+
+
+@dataclass(frozen=True)
+class Annotation:
+    """One grader's labels for a scan. A boundary or class that is missing is ungraded.
+
+    Attributes:
+        boundaries: ``(W, D)`` float32 rows by boundary name, NaN where ungraded.
+    """
+
+    boundaries: Mapping[str, np.ndarray] = field(default_factory=dict)
+    lesions: Mapping[str, LesionGrading] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Segmentation:
+    """Layers and lesions on the scan's own grid.
+
+    Attributes:
+        lesions: ``(H, W, D)`` uint8, with the values of `scheme.lesion_labels`.
+        rows: ``(S, W, D)`` float32, finite and ordered. ``None`` from a lesion-only model.
+        uncertainty_rows: ``(S, W, D)`` float32, the standard deviation of the model's distribution
+            for each boundary, in rows. ``None`` where no model gave the boundaries.
+    """
+
+    scheme: LabelScheme
+    lesions: np.ndarray
+    rows: np.ndarray | None = None
+    uncertainty_rows: np.ndarray | None = None
