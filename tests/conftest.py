@@ -1,0 +1,13 @@
+import os
+from pathlib import Path
+
+import pytest
+
+
+@pytest.fixture(scope="session")
+def real_data():
+    """The folder of real scans. They are not part of the project, so these tests are opt-in."""
+    folder = os.environ.get("RETINASEG_TEST_DATA")
+    if not folder:
+        pytest.skip("set RETINASEG_TEST_DATA to test on real scans")
+    return Path(folder)
