@@ -1,0 +1,207 @@
+"""Everything that is measured on one scan. What depends on an unknown is withheld with a flag."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from monai_ext.errors import InputError
+from monai_ext.geometry import Geometry
+from monai_ext.measurements import etdrs
+from monai_ext.measurements.en_face import EnFace, en_face
+from monai_ext.measurements.fovea import Fovea, find_fovea
+from monai_ext.measurements.lesions import (
+    UM2_PER_MM2,
+    column_counts,
+    lesion_surface_area_mm2,
+    volume_nl,
+)
+from monai_ext.measurements.quality import Quality, assess_quality
+from monai_ext.measurements.thickness import RETINA, thickness_maps_um
+from monai_ext.schemes import LabelScheme
+from monai_ext.volume import Scan, Segmentation
+
+
+class LesionSize(NamedTuple):
+    """One lesion class in the valid columns. What cannot be known is ``None``.
+
+    Attributes:
+        volume_within_nl: By the diameter in mm (1, 3, 6) of a disc on the fovea.
+        cross_section_mm2: The area in the image, for a single B-scan only.
+    """
+
+    volume_nl: float | None
+    volume_within_nl: Mapping[int, float | None]
+    surface_area_mm2: float | None
+    cross_section_mm2: float | None
+
+
+@dataclass(frozen=True)
+class Measurements:
+    """The numbers and maps of one scan.
+
+    Attributes:
+        shape: The scan's ``(H, W, D)``.
+        grid: Where the columns lie; ``None`` unless the scan is a raster of known size.
+        thickness_maps_um: ``(W, D)`` float32 by name: ``"ILM to BM"``, ``"ILM to IB-RPE"``, then
+            each layer. NaN in invalid columns. Empty without boundaries or axial spacing.
+        lesion_maps_um: ``(W, D)`` float32, each class's height in each column, 0 in invalid ones.
+            Empty without axial spacing.
+        fields: The nine ETDRS fields; empty without `grid` or `fovea`.
+        flags: Each is ``"snake_case_code: A sentence."``.
+    """
+
+    geometry: Geometry
+    scheme: LabelScheme
+    shape: tuple[int, ...]
+    quality: Quality
+    grid: EnFace | None
+    fovea: Fovea | None
+    thickness_maps_um: Mapping[str, np.ndarray]
+    lesion_maps_um: Mapping[str, np.ndarray]
+    fields: tuple[etdrs.Field, ...]
+    lesions: Mapping[str, LesionSize]
+    flags: tuple[str, ...]
+
+    @property
+    def central_subfield_thickness_um(self) -> float | None:
+        """The mean ILM-to-BM distance in the 1 mm disc around the fovea."""
+        return self.fields[0].thickness_um.get(RETINA) if self.fields else None
+
+    @property
+    def mean_thickness_um(self) -> dict[str, float | None]:
+        """The mean of each thickness map over all valid columns."""
+        valid = self.quality.valid
+        weights = None if self.grid is None else self.grid.areas_um2[valid]
+        return {
+            name: float(np.average(thickness[valid], weights=weights)) if valid.any() else None
+            for name, thickness in self.thickness_maps_um.items()
+        }
+
+    def to_json(self) -> dict[str, Any]:
+        """The measured part of ``measurements.json``, as plain Python values."""
+        geometry, quality = self.geometry, self.quality
+        named = {field.name: field for field in self.fields}
+        sizes = self.lesions.items()
+        content = {
+            "shape": dict(zip(("rows", "ascans", "bscans"), self.shape, strict=True)),
+            "pattern": geometry.pattern,
+            "spacing_origin": geometry.spacing_origin,
+            "eye": geometry.eye,
+            "eye_origin": geometry.eye_origin,
+            "first_bscan": geometry.first_bscan,
+            "fovea": self.fovea and self.fovea._asdict(),
+            "layer_labels": self.scheme.layer_labels,
+            "lesion_labels": self.scheme.lesion_labels,
+            "central_subfield_thickness_um": self.central_subfield_thickness_um,
+            "mean_thickness_um": self.mean_thickness_um,
+            "etdrs_coverage": {
+                name: named[name].coverage if name in named else None for name in etdrs.FIELD_NAMES
+            },
+            "etdrs_thickness_um": {
+                layer: {
+                    name: named[name].thickness_um.get(layer) if name in named else None
+                    for name in etdrs.FIELD_NAMES
+                }
+                for layer in self.thickness_maps_um
+            },
+            "lesion_volume_nl": {name: size.volume_nl for name, size in sizes},
+            **{
+                f"lesion_volume_{mm}mm_nl": {
+                    name: size.volume_within_nl[mm] for name, size in sizes
+                }
+                for mm in etdrs.DIAMETERS_MM
+            },
+            "lesion_surface_area_mm2": {name: size.surface_area_mm2 for name, size in sizes},
+            "lesion_cross_section_mm2": {name: size.cross_section_mm2 for name, size in sizes},
+            "valid_fraction": float(quality.valid.mean()),
+            "doubtful_fraction": float(quality.doubtful.mean()),
+            "bscans_to_review": list(quality.review_order),
+            "flags": list(self.flags),
+        }
+        spacing_um = dict(zip(("axial", "lateral", "bscan"), geometry.spacing, strict=True))
+        return _rounded({"spacing_um": spacing_um, **content})
+
+
+def _rounded(value: Any) -> Any:
+    """Keep the six digits that single precision supports."""
+    if isinstance(value, dict):
+        return {key: _rounded(item) for key, item in value.items()}
+    return float(f"{value:.6g}") if isinstance(value, float | np.floating) else value
+
+
+def measure(
+    scan: Scan, segmentation: Segmentation, *, fovea: Sequence[float] | None = None
+) -> Measurements:
+    """Measure thickness and lesions.
+
+    Args:
+        fovea: Its zero-based A-scan and B-scan, in place of the search for it.
+    """
+    geometry, scheme, rows = scan.geometry, segmentation.scheme, segmentation.rows
+    _, width, depth = scan.image.shape
+    axial_um = geometry.spacing.axial_um
+    quality = assess_quality(scan, segmentation)
+    grid = en_face(geometry, width, depth)
+
+    centre = None
+    if fovea is not None:
+        centre = Fovea(float(fovea[0]), float(fovea[1]))
+        if not (0 <= centre.ascan <= width - 1 and 0 <= centre.bscan <= depth - 1):
+            raise InputError(
+                f"the fovea at A-scan {centre.ascan:g}, B-scan {centre.bscan:g} is outside the "
+                f"scan; give an A-scan from 0 to {width - 1} and a B-scan from 0 to {depth - 1}"
+            )
+    elif grid is not None and rows is not None and quality.usable:
+        centre = find_fovea(scheme.boundaries, rows, quality.valid, grid)
+
+    thickness = {}
+    if rows is not None and axial_um is not None:
+        thickness = thickness_maps_um(scheme.boundaries, rows, axial_um, quality.valid)
+    fields: tuple[etdrs.Field, ...] = ()
+    discs_um2 = {}
+    if grid is not None and centre is not None:
+        sectors_um2 = etdrs.sector_areas_um2(grid, centre)
+        fields = etdrs.measure_fields(thickness, quality.valid, sectors_um2, geometry)
+        discs_um2 = etdrs.disc_areas_um2(sectors_um2)
+
+    lesion_maps, sizes = {}, {}
+    for name, label in scheme.lesion_labels.items():
+        size = LesionSize(None, dict.fromkeys(etdrs.DIAMETERS_MM), None, None)
+        if axial_um is not None:
+            mask = segmentation.lesions == label
+            mask &= quality.valid
+            heights_um = lesion_maps[name] = column_counts(mask) * np.float32(axial_um)
+            lateral_um = geometry.spacing.lateral_um
+            if quality.usable and grid is not None:
+                within = {mm: volume_nl(heights_um, disc) for mm, disc in discs_um2.items()}
+                size = size._replace(
+                    volume_nl=volume_nl(heights_um, grid.areas_um2),
+                    volume_within_nl={**size.volume_within_nl, **within},
+                    surface_area_mm2=lesion_surface_area_mm2(mask, axial_um, grid),
+                )
+            elif quality.usable and depth == 1 and lateral_um is not None:
+                area_mm2 = float(heights_um.sum()) * lateral_um / UM2_PER_MM2
+                size = size._replace(cross_section_mm2=area_mm2)
+        sizes[name] = size
+
+    flags = (*quality.flags, *geometry.flags, *_unknowns(geometry))
+    return Measurements(
+        geometry,
+        scheme,
+        scan.image.shape,
+        quality,
+        grid,
+        centre,
+        thickness,
+        lesion_maps,
+        fields,
+        sizes,
+        flags,
+    )
+
+
+def _unknowns(geometry: Geometry) -> Iterator[str]:
+    if geometry.eye is None:
+        yield "eye_unknown: Nasal and temporal fields are withheld; give the eye with --eye."
