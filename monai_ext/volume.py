@@ -1,13 +1,14 @@
 """Records for a scan, its grading and its segmentation. See `geometry` for the axes."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 
 from monai_ext.geometry import Geometry
-from monai_ext.schemes import LabelScheme
+from monai_ext.schemes import LESION_UNIONS, LabelScheme
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,12 @@ class LesionGrading(NamedTuple):
     graded: np.ndarray
 
 
+def unite(parts: Iterable[LesionGrading]) -> LesionGrading:
+    """The union of lesion classes, which is known only where every part was graded."""
+    masks, graded = zip(*parts, strict=True)
+    return LesionGrading(reduce(np.logical_or, masks), reduce(np.logical_and, graded))
+
+
 @dataclass(frozen=True)
 class Annotation:
     """One grader's labels for a scan. A boundary or class that is missing is ungraded.
@@ -45,6 +52,13 @@ class Annotation:
 
     boundaries: Mapping[str, np.ndarray] = field(default_factory=dict)
     lesions: Mapping[str, LesionGrading] = field(default_factory=dict)
+
+    def grading_of(self, lesion: str) -> LesionGrading | None:
+        """The grading of a class, by its own name or as the union of finer classes."""
+        for names in ([lesion], LESION_UNIONS.get(lesion)):
+            if names and all(name in self.lesions for name in names):
+                return unite(self.lesions[name] for name in names)
+        return None
 
 
 @dataclass(frozen=True)

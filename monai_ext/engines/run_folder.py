@@ -1,0 +1,130 @@
+"""A training run's folder: a checkpoint to resume from, and a bundle to segment with."""
+
+import json
+import logging
+import math
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import ignite.distributed as idist
+from ignite.engine import Events
+from ignite.handlers import DiskSaver
+from torch import nn
+
+from monai_ext.engines.evaluator import CaseEvaluator
+from monai_ext.engines.trainer import ObjectiveTrainer
+from monai_ext.errors import InputError
+from monai_ext.inference.segmenter import read_weights
+
+FORMAT_VERSION = 1
+# The settings that inference must share with the training that made its weights.
+MODEL_KEYS = (
+    "boundaries",
+    "lesions",
+    "working_spacing_um",
+    "network_def",
+    "preprocessing",
+    "inferer",
+    "postprocessing",
+)
+# These may differ between a run and its resumption.
+INCIDENTAL_KEYS = ("_meta_", "bundle_root", "output_dir", "cache_dir", "device", "num_workers")
+
+logger = logging.getLogger(__name__)
+
+
+class RunFolder:
+    """Resume, validate, and keep the checkpoint and the best model, each written atomically.
+
+    ``models/model.pt`` holds the epoch with the lowest validation error, or the latest epoch when
+    there are no validation cases.
+
+    Args:
+        config: The whole merged config. A folder resumes only the run that it was started with.
+    """
+
+    def __init__(
+        self,
+        *,
+        output_dir: str | Path,
+        bundle_root: str | Path,
+        config: Mapping[str, Any],
+        network: nn.Module,
+        validator: CaseEvaluator,
+        interval: int,
+    ) -> None:
+        self.folder = Path(output_dir)
+        self.bundle_root = Path(bundle_root)
+        self.config = {key: value for key, value in config.items() if key not in INCIDENTAL_KEYS}
+        self.network = network
+        self.validator = validator
+        self.interval = interval
+        self.best_error = math.inf
+
+    def attach(self, trainer: ObjectiveTrainer) -> None:
+        checkpoint = self.folder / "checkpoint.pt"
+        if checkpoint.exists():
+            self._resume(trainer, checkpoint)
+        elif (self.folder / "models" / "model.pt").exists():
+            raise InputError(f"{self.folder}: it already holds a model; choose another output_dir")
+        idist.barrier()
+        if idist.get_rank() == 0:
+            self._write_configs()
+        trainer.add_event_handler(Events.EPOCH_COMPLETED, self._end_epoch)
+
+    def _resume(self, trainer: ObjectiveTrainer, path: Path) -> None:
+        checkpoint = read_weights(path)
+        earlier = json.loads(checkpoint["config"])
+        if changed := [k for k in earlier | self.config if earlier.get(k) != self.config.get(k)]:
+            raise InputError(
+                f"{self.folder}: it holds a run with another {', '.join(changed)}; "
+                "repeat that run's settings to resume it, or choose another output_dir"
+            )
+        if checkpoint["epoch"] == trainer.state.max_epochs:
+            raise InputError(f"{self.folder}: this run is complete; choose another output_dir")
+        for name, part in trainer.stateful_parts.items():
+            part.load_state_dict(checkpoint[name])
+        self.best_error = checkpoint["best_error"]
+        trainer.state.epoch = checkpoint["epoch"]
+        trainer.state.iteration = checkpoint["epoch"] * trainer.state.epoch_length
+        logger.info("Resuming after epoch %d", checkpoint["epoch"])
+
+    def _write_configs(self) -> None:
+        configs = self.folder / "configs"
+        shutil.copytree(self.bundle_root / "configs", configs, dirs_exist_ok=True)
+        for path in (configs / "inference.json", configs / "train.json"):
+            shipped = json.loads(path.read_text(encoding="utf-8"))
+            own = {key: self.config[key] for key in MODEL_KEYS if key in self.config}
+            path.write_text(json.dumps(shipped | own, indent=2) + "\n")
+
+    def _end_epoch(self, trainer: ObjectiveTrainer) -> None:
+        if idist.get_rank() == 0:
+            self._validate_and_save(trainer)
+        idist.barrier()
+
+    def _validate_and_save(self, trainer: ObjectiveTrainer) -> None:
+        state = trainer.state
+        is_best = not self.validator.cases
+        if not is_best and (state.epoch % self.interval == 0 or state.epoch == state.max_epochs):
+            self.validator.run(state.epoch)
+            figures = self.validator.state.metrics
+            state.metrics |= {f"validation/{name}": value for name, value in figures.items()}
+            state.metrics["validation/error"] = self.validator.error
+            is_best = self.validator.error < self.best_error
+            self.best_error = min(self.best_error, self.validator.error)
+        checkpoint = {
+            "format_version": FORMAT_VERSION,
+            "config": json.dumps(self.config),
+            "epoch": state.epoch,
+            "best_error": self.best_error,
+            **{name: part.state_dict() for name, part in trainer.stateful_parts.items()},
+        }
+        if is_best:
+            DiskSaver(self.folder / "models", require_empty=False)(
+                self.network.state_dict(), "model.pt"
+            )
+        DiskSaver(self.folder, require_empty=False)(checkpoint, "checkpoint.pt")
+        losses = (f"{k[5:]} {v:.3g}" for k, v in state.metrics.items() if k.startswith("loss/"))
+        logger.info("Epoch %d of %d: %s", state.epoch, state.max_epochs, ", ".join(losses))

@@ -1,0 +1,94 @@
+"""Logging a training run to MLflow."""
+
+import time
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import ignite.distributed as idist
+from ignite.engine import Events
+from mlflow import MlflowClient
+from mlflow.entities import Metric, Param
+from monai.networks.utils import eval_mode
+
+from monai_ext.engines.trainer import ObjectiveTrainer
+
+LONGEST_PARAMETER = 6000
+
+
+class MLflowTracker:
+    """Log the config, each epoch's figures and preview pictures from the first rank.
+
+    MONAI's handler leaves a crashed run as running and adds the next run to it. Here a crash marks
+    the run as failed, and only resuming the same folder continues it.
+
+    Args:
+        tracking_uri: By default ``mlflow.db`` in the output folder, with pictures beside it.
+        data_hash: Identifies the training cases.
+        interval: Epochs between previews.
+    """
+
+    def __init__(
+        self,
+        *,
+        output_dir: str | Path,
+        experiment: str,
+        config: Mapping[str, Any],
+        data_hash: str,
+        interval: int,
+        tracking_uri: str | None = None,
+    ) -> None:
+        self.folder = Path(output_dir).resolve()
+        self.experiment = experiment
+        self.config = {key: value for key, value in config.items() if key != "_meta_"}
+        self.data_hash = data_hash
+        self.interval = interval
+        self.tracking_uri = tracking_uri
+
+    def attach(self, trainer: ObjectiveTrainer) -> None:
+        if idist.get_rank() == 0:
+            trainer.add_event_handler(Events.STARTED, self._start)
+            trainer.add_event_handler(Events.EPOCH_COMPLETED, self._log_epoch)
+            trainer.add_event_handler(Events.COMPLETED, self._finish)
+            trainer.add_event_handler(Events.EXCEPTION_RAISED, self._fail)
+
+    def _start(self, trainer: ObjectiveTrainer) -> None:
+        self.folder.mkdir(parents=True, exist_ok=True)
+        self.client = MlflowClient(self.tracking_uri or f"sqlite:///{self.folder / 'mlflow.db'}")
+        if experiment := self.client.get_experiment_by_name(self.experiment):
+            experiment_id = experiment.experiment_id
+        else:
+            artifacts = None if self.tracking_uri else (self.folder / "mlflow").as_uri()
+            experiment_id = self.client.create_experiment(self.experiment, artifacts)
+        runs = self.client.search_runs([experiment_id])
+        earlier = [run for run in runs if run.data.tags.get("output_dir") == str(self.folder)]
+        if trainer.state.epoch and earlier:
+            self.run_id = earlier[0].info.run_id
+            self.client.update_run(self.run_id, status="RUNNING")
+            return
+        tags = {"output_dir": str(self.folder)}
+        run = self.client.create_run(experiment_id, run_name=self.folder.name, tags=tags)
+        self.run_id = run.info.run_id
+        settings = {**self.config, "data_hash": self.data_hash}
+        parameters = [Param(k, str(v)[:LONGEST_PARAMETER]) for k, v in settings.items()]
+        self.client.log_batch(self.run_id, params=parameters)
+        self.client.log_dict(self.run_id, self.config, "config.json")
+
+    def _log_epoch(self, trainer: ObjectiveTrainer) -> None:
+        state = trainer.state
+        now = int(time.time() * 1000)
+        metrics = [Metric(name, value, now, state.epoch) for name, value in state.metrics.items()]
+        self.client.log_batch(self.run_id, metrics=metrics)
+        if state.epoch % self.interval == 0 or state.epoch == state.max_epochs:
+            with eval_mode(trainer.objective):
+                pictures = trainer.objective.preview(state.batch)  # type: ignore[operator]
+            for name, picture in pictures.items():
+                self.client.log_image(self.run_id, picture, f"{name}/epoch_{state.epoch:04}.png")
+
+    def _finish(self) -> None:
+        self.client.set_terminated(self.run_id, "FINISHED")
+
+    def _fail(self, trainer: ObjectiveTrainer, error: BaseException) -> None:
+        if hasattr(self, "run_id"):
+            self.client.set_terminated(self.run_id, "FAILED")
+        raise error

@@ -1,0 +1,47 @@
+"""Finding and loading bundles."""
+
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+from monai.bundle.config_parser import ConfigParser
+
+from monai_ext.errors import InputError, find_input_error
+from monai_ext.inference.segmenter import Segmenter
+
+
+def find_bundle(name_or_dir: str | Path) -> Path:
+    """The folder of a shipped bundle given by name, or of any bundle given by path."""
+    root = Path(str(files("monai_ext.bundles")))
+    shipped = {path.parent.name: path.parent for path in sorted(root.glob("*/configs"))}
+    folder = shipped.get(str(name_or_dir), Path(name_or_dir))
+    if not (folder / "configs" / "inference.json").is_file():
+        raise InputError(
+            f"{name_or_dir}: not a bundle; give {', '.join(shipped)} "
+            "or a folder that holds configs/inference.json"
+        )
+    return folder.resolve()
+
+
+def load_bundle(
+    name_or_dir: str | Path, config: str = "inference.json", **overrides: Any
+) -> ConfigParser:
+    """Read one of a bundle's configs, with top-level or ``a#b`` keys overridden."""
+    root = find_bundle(name_or_dir)
+    parser = ConfigParser()
+    parser.read_config(root / "configs" / config)
+    parser.update({"bundle_root": str(root), **overrides})
+    return parser
+
+
+def build(parser: ConfigParser, key: str) -> Any:
+    """Instantiate part of a config, raising an `InputError` as itself and not as MONAI wraps it."""
+    try:
+        return parser.get_parsed_content(key)
+    except RuntimeError as error:
+        raise find_input_error(error) or error from None
+
+
+def load_segmenter(name_or_dir: str | Path, **overrides: Any) -> Segmenter:
+    """A bundle's inference pipeline with its weights."""
+    return build(load_bundle(name_or_dir, **overrides), "segmenter")

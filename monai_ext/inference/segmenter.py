@@ -1,0 +1,80 @@
+"""The pipeline that the command, the bundle runner, MONAI Label and evaluation all share."""
+
+import hashlib
+import pickle
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from monai.inferers.inferer import Inferer
+from monai.networks.utils import eval_mode
+from torch import Tensor, nn
+
+from monai_ext.errors import InputError
+from monai_ext.schemes import LabelScheme
+from monai_ext.volume import Scan, Segmentation
+
+DictTransform = Callable[[Mapping[str, Any]], Mapping[str, Any]]
+
+
+def read_weights(path: str | Path) -> dict[str, Any]:
+    """Read a file of tensors without running any code from it."""
+    if not Path(path).is_file():
+        raise InputError(f"{path}: the weights are missing; train the bundle or reinstall it")
+    try:
+        return torch.load(path, map_location="cpu", weights_only=True)
+    except (OSError, EOFError, RuntimeError, pickle.UnpicklingError) as error:
+        raise InputError(f"{path}: the file is damaged or does not hold PyTorch weights") from error
+
+
+class Segmenter:
+    """Segment scans with a bundle's network, preprocessing, inferer and postprocessing.
+
+    Args:
+        preprocessing: Adds ``"image"`` to a dictionary that holds ``"scan"``.
+        postprocessing: Makes ``"segmentation"`` from the inferer's ``"pred"``.
+        weights: Loaded into the network if given. Validation passes the network being trained.
+    """
+
+    def __init__(
+        self,
+        *,
+        scheme: LabelScheme,
+        network: nn.Module,
+        preprocessing: DictTransform,
+        inferer: Inferer,
+        postprocessing: DictTransform,
+        device: torch.device | str,
+        weights: str | Path | None = None,
+    ) -> None:
+        if weights is not None:
+            state = read_weights(weights)
+            try:
+                network.load_state_dict(state)
+            except (RuntimeError, TypeError) as error:
+                raise InputError(
+                    f"{weights}: these weights do not fit the configured network and label scheme"
+                ) from error
+        self.scheme = scheme
+        self.network = network.to(device)
+        self.preprocessing = preprocessing
+        self.inferer = inferer
+        self.postprocessing = postprocessing
+        self.device = torch.device(device)
+
+    @cached_property
+    def weights_hash(self) -> str:
+        """SHA-256 of the network's tensors, whichever file they came from."""
+        digest = hashlib.sha256()
+        for tensor in self.network.state_dict().values():
+            digest.update(tensor.cpu().numpy().tobytes())
+        return digest.hexdigest()
+
+    def __call__(self, scan: Scan) -> Segmentation:
+        data = self.preprocessing({"scan": scan})
+        image: Tensor = data["image"].to(self.device)
+        with eval_mode(self.network):
+            prediction = self.inferer(image, self.network)
+        return self.postprocessing({**data, "pred": prediction})["segmentation"]

@@ -1,0 +1,142 @@
+"""Between a scan's own grid and the working grid on which networks run."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from monai.transforms.transform import Transform
+from torch import Tensor
+from torch.nn import functional
+
+from monai_ext.geometry import rescale_coordinates
+from monai_ext.schemes import LabelScheme
+from monai_ext.topology import confine_lesion_map, order_boundaries
+from monai_ext.volume import Scan, Segmentation
+
+# Sizes the working grid of a scan without spacing. No measurement ever uses it.
+USUAL_FIELD_UM = (1920.0, 6000.0)
+SMALLEST_SIDE = 16
+WEDGE_LEVEL = 245
+# These quantiles of a B-scan, its background and its brightest tissue, go to these grey levels.
+LEVEL_QUANTILES = (0.2, 0.997)
+WORKING_LEVELS = (12, 230)
+SMALLEST_CONTRAST = 24
+
+
+class Prediction(NamedTuple):
+    """A network's output on the working grid.
+
+    Attributes:
+        lesions: ``(D, K, h, w)`` probabilities of mutually exclusive classes.
+        rows: ``(D, S, w)`` boundaries, or ``None`` from a lesion-only model.
+        spread: ``(D, S, w)`` standard deviation of each boundary's distribution, in rows.
+    """
+
+    lesions: Tensor
+    rows: Tensor | None = None
+    spread: Tensor | None = None
+
+
+def resize_bscans(bscans: Tensor, size: Sequence[int]) -> Tensor:
+    """Resize ``(N, C, H, W)`` bilinearly, averaging when shrinking."""
+    return functional.interpolate(bscans, size=tuple(size), mode="bilinear", antialias=True)
+
+
+def remove_wedges(bscan: np.ndarray) -> np.ndarray:
+    """Black out the white margins that registration leaves above and below a B-scan ``(H, W)``."""
+    if max(bscan[0].max(), bscan[-1].max()) < WEDGE_LEVEL:
+        return bscan
+    cleared = bscan.copy()
+    for from_edge in (cleared, cleared[::-1]):
+        white = from_edge >= WEDGE_LEVEL
+        depth = np.append(white.any(axis=1), False).argmin()
+        from_edge[:depth] *= ~np.logical_and.accumulate(white[:depth], axis=0)
+    return cleared
+
+
+def normalise_levels(bscan: np.ndarray) -> np.ndarray:
+    """Give a uint8 B-scan the working contrast, whatever the device's and the scan's brightness."""
+    counts = np.bincount(bscan[::2, ::2].ravel(), minlength=256)
+    counts[0] = 0  # Margins and padding.
+    cumulative = counts.cumsum()
+    low, high = np.searchsorted(cumulative, np.multiply(LEVEL_QUANTILES, cumulative[-1]))
+    gain = (WORKING_LEVELS[1] - WORKING_LEVELS[0]) / max(high - low, SMALLEST_CONTRAST)
+    table = ((np.arange(256) - low) * gain + WORKING_LEVELS[0]).round().clip(0, 255)
+    return table.astype(np.uint8).take(bscan)
+
+
+class ToWorkingGrid(Transform):
+    """Resample and normalise each B-scan on its own, giving uint8 ``(D, h, w)``.
+
+    Args:
+        spacing_um: The network's axial and lateral spacing.
+    """
+
+    def __init__(self, spacing_um: Sequence[float]) -> None:
+        self.spacing_um = tuple(spacing_um)
+
+    def __call__(self, scan: Scan) -> Tensor:
+        size = [
+            max(round((pixels * spacing if spacing else usual) / working), SMALLEST_SIDE)
+            for pixels, spacing, usual, working in zip(
+                scan.image.shape,
+                scan.geometry.spacing,
+                USUAL_FIELD_UM,
+                self.spacing_um,
+                strict=False,
+            )
+        ]
+        image = np.empty((scan.image.shape[2], *size), dtype=np.uint8)
+        for index, bscan in enumerate(scan.image.transpose(2, 0, 1)):
+            cleared = torch.from_numpy(np.require(remove_wedges(bscan), requirements="CW"))
+            image[index] = normalise_levels(resize_bscans(cleared[None, None], size)[0, 0].numpy())
+        return torch.from_numpy(image)
+
+
+class ToWorkingGridd(Transform):
+    """Dictionary version of `ToWorkingGrid`, from ``"scan"`` to ``"image"``."""
+
+    def __init__(self, spacing_um: Sequence[float]) -> None:
+        self.transform = ToWorkingGrid(spacing_um)
+
+    def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
+        return {**data, "image": self.transform(data["scan"])}
+
+
+class ToSourceGridd(Transform):
+    """Make ``"segmentation"`` from ``"pred"``, applying the topology on the grid of ``"scan"``."""
+
+    def __init__(self, scheme: LabelScheme) -> None:
+        self.scheme = scheme
+
+    def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
+        height, width, _ = data["scan"].image.shape
+        prediction: Prediction = data["pred"]
+        lesions = _lesion_map(prediction.lesions, height, width)
+        if prediction.rows is None or prediction.spread is None:
+            return {**data, "segmentation": Segmentation(self.scheme, lesions)}
+        scale = height / prediction.lesions.shape[2]
+        rows, spread = (
+            functional.interpolate(values, size=width, mode="linear")
+            for values in (prediction.rows, prediction.spread)
+        )
+        rows = order_boundaries(rescale_coordinates(rows, scale).clamp(0, height - 1))
+        source_rows = rows.permute(1, 2, 0).contiguous().numpy()
+        segmentation = Segmentation(
+            self.scheme,
+            confine_lesion_map(lesions, source_rows, self.scheme),
+            source_rows,
+            (spread * scale).permute(1, 2, 0).contiguous().numpy(),
+        )
+        return {**data, "segmentation": segmentation}
+
+
+def _lesion_map(probabilities: Tensor, height: int, width: int) -> np.ndarray:
+    """Threshold probabilities after resizing them, as ``(H, W, D)`` labels."""
+    labels = torch.zeros((len(probabilities), height, width), dtype=torch.uint8)
+    # Interpolation cannot pass one half where no sample does.
+    for bscan, lesion in (probabilities.amax(dim=(2, 3)) > 0.5).nonzero().tolist():
+        resized = resize_bscans(probabilities[None, None, bscan, lesion].float(), (height, width))
+        labels[bscan].masked_fill_(resized[0, 0] > 0.5, lesion + 1)
+    return labels.numpy().transpose(1, 2, 0)
