@@ -31,10 +31,14 @@ class SourceGrid:
     Attributes:
         axes: The source's array is ``volume.transpose(axes)``, for a volume ``(H, W, D)``.
         affine: The 4×4 matrix from the source's voxel indices to RAS coordinates.
+        unit: The affine's unit, by its NIfTI name.
+        dimensions: 2 for a source that has no third axis.
     """
 
     axes: tuple[int, ...]
     affine: np.ndarray
+    unit: str = "mm"
+    dimensions: int = 3
 
 
 @dataclass(frozen=True)

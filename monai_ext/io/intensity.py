@@ -1,0 +1,82 @@
+"""Bring stored pixels to the 8-bit logarithmic scale that OCT devices display."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from monai_ext.errors import InputError
+
+INVALID_ABOVE = 1e30  # Spectralis marks pixels outside the image with the largest float32.
+MAX_LABEL = 16
+MIN_CHROMA = 24  # Of 255. JPEG artefacts in a grey image stay below this.
+MAX_COLOURED_SHARE = 0.2  # Burned-in icons and lines cover less, a photograph more.
+
+
+def to_grey(pixels: np.ndarray) -> np.ndarray:
+    """Reduce grey that was saved with channels, ``(..., C)``, to one. Alpha is dropped."""
+    if pixels.shape[-1] < 3:
+        return pixels[..., 0]
+    sample = pixels[..., ::4, ::4, :3].astype(np.float32)
+    chroma = np.ptp(sample, axis=-1)
+    if np.mean(chroma > sample.max() * MIN_CHROMA / 255) > MAX_COLOURED_SHARE:
+        raise InputError("is in colour, like a photograph; export the OCT B-scans in greyscale")
+    return pixels[..., 1]
+
+
+def linear_to_display(reflectivity: np.ndarray) -> np.ndarray:
+    """Show linear reflectivity from 0 to 1 as Spectralis does: 255 times its fourth root."""
+    return _convert(reflectivity, lambda bscan: 255 * np.sqrt(np.sqrt(bscan.clip(min=0))))
+
+
+def to_display(bscans: np.ndarray) -> tuple[np.ndarray, tuple[str, ...]]:
+    """Convert ``(D, H, W)`` of any real type to contiguous uint8, with flags for what was done.
+
+    An 8-bit image comes back exactly from 0–1 floats, and from a wider integer range as long as
+    its brightest pixel is at least 128.
+    """
+    if bscans.dtype.kind not in "buif":
+        raise InputError(f"holds {bscans.dtype} values; export real intensities")
+    flags: tuple[str, ...] = ()
+    low, high = float(bscans.min()), float(bscans.max())
+    if not (low > -INVALID_ABOVE and high < INVALID_ABOVE):
+        valid = np.abs(bscans) < INVALID_ABOVE
+        if not valid.any():
+            raise InputError("has no finite pixel; export it again")
+        low = float(bscans.min(where=valid, initial=np.inf))
+        high = float(bscans.max(where=valid, initial=-np.inf))
+        flags += (f"invalid_pixels: {(~valid).sum()} pixels were not finite and count as black.",)
+
+    if bscans.dtype.kind != "f" and 0 <= low < high <= MAX_LABEL:
+        raise InputError(f"looks like a label map (values up to {high:.0f}); give the scan itself")
+    if bscans.dtype == np.uint8:
+        return np.ascontiguousarray(bscans), flags
+    if low < -0.25 * high or (1.5 < high < 64 and bscans.dtype.kind == "f"):
+        flags += ("intensity_stretched: The pixels had no usual range and were stretched.",)
+        gain = 255 / (high - low or 1)
+        return _convert(bscans, lambda bscan: (bscan - low) * gain), flags
+    if high <= 1.5 and _is_linear(bscans):
+        flags += ("linear_intensity: The pixels were linear, so their fourth root was taken.",)
+        return linear_to_display(bscans), flags
+    if high <= 1.5:
+        return _convert(bscans, lambda bscan: bscan * 255), flags
+    if high < 320:  # Resampling overshoots 255.
+        return _convert(bscans, lambda bscan: bscan), flags
+    step = 2.0 ** (int(high).bit_length() - 8)
+    return _convert(bscans, lambda bscan: np.floor(bscan / step)), flags
+
+
+def _is_linear(bscans: np.ndarray) -> bool:
+    """Whether much of the signal lies below the first grey level and little above the darkest."""
+    sample = bscans[:, ::4, ::4]
+    sample = sample[(sample > 0) & (sample < INVALID_ABOVE)]
+    return sample.size > 0 and bool(np.mean(sample < 0.002) > 0.25 and np.mean(sample < 0.1) > 0.8)
+
+
+def _convert(bscans: np.ndarray, to_level: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    """Apply `to_level` one B-scan at a time, so that no float copy of the volume is made."""
+    converted = np.empty(bscans.shape, dtype=np.uint8)
+    for target, stored in zip(converted, bscans, strict=True):
+        bscan = stored.astype(np.float32)
+        bscan[~(np.abs(bscan) < INVALID_ABOVE)] = -INVALID_ABOVE
+        target[:] = np.rint(to_level(bscan)).clip(0, 255)
+    return converted

@@ -1,0 +1,76 @@
+"""Where a scan is stored, and what a format's reader makes of it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from monai_ext.geometry import Geometry
+
+Format = Literal["cirrus", "dicom", "e2e", "images", "itk", "matlab", "nifti", "vol", "xml"]
+
+FORMAT_BY_SUFFIX: dict[str, Format] = {
+    ".nii.gz": "nifti",
+    ".nii": "nifti",
+    ".seg.nrrd": "itk",
+    ".nrrd": "itk",
+    ".nhdr": "itk",
+    ".mha": "itk",
+    ".mhd": "itk",
+    ".mat": "matlab",
+    ".dcm": "dicom",
+    ".dicom": "dicom",
+    ".vol": "vol",
+    ".e2e": "e2e",
+    ".xml": "xml",
+    ".img": "cirrus",
+    ".png": "images",
+    ".jpg": "images",
+    ".jpeg": "images",
+    ".bmp": "images",
+    ".tif": "images",
+    ".tiff": "images",
+}
+
+
+@dataclass(frozen=True)
+class ScanSource:
+    """One scan on disk, not yet read.
+
+    Attributes:
+        name: The name of its output folder, unique within a cohort.
+        path: Its file, or the folder of its B-scans.
+        files: Every file that its content depends on.
+        format: Which reader takes it. ``None`` for a file of no known format.
+        series: Which series it is, in a file that can hold several.
+        flags: What was noticed while finding it, worded as in `Geometry.flags`.
+        problem: Why it cannot be read, when that is already known. Reading raises this message.
+    """
+
+    name: str
+    path: Path
+    files: tuple[Path, ...]
+    format: Format | None = None
+    series: int | None = None
+    flags: tuple[str, ...] = ()
+    problem: str | None = None
+
+
+class StoredScan(NamedTuple):
+    """A scan as its file states it, before intensities and spacing are checked.
+
+    Attributes:
+        bscans: ``(D, H, W)`` of any real type.
+    """
+
+    bscans: np.ndarray
+    geometry: Geometry
+
+
+def split_suffix(path: Path) -> tuple[str, str]:
+    """A file's name without its known extension, and that extension in lower case or ``""``."""
+    for suffix in FORMAT_BY_SUFFIX:
+        if path.name.lower().endswith(suffix):
+            return path.name[: -len(suffix)], suffix
+    return path.name, ""

@@ -1,0 +1,128 @@
+"""Check the spacing that a file states, and apply the one that a user gives."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from monai_ext.errors import InputError
+from monai_ext.geometry import Geometry, Spacing
+
+AXIS_NAMES = ("axial", "lateral", "B-scan")
+# Wide enough for every commercial device, and for its scans shrunk several times.
+PLAUSIBLE_UM = ((0.5, 50.0), (1.0, 250.0), (1.0, 3000.0))
+MAX_EXTENT_UM = 40_000.0
+PLACEHOLDER_UM = 1000.0  # Converters write 1 mm where they know nothing.
+MAX_NATIVE_AXIAL_UM = 5.0
+REMEDY = "Give it with --spacing-um."
+
+
+def keep_plausible(spacing: Spacing, shape: Sequence[int]) -> Spacing:
+    """Drop each distance that no OCT scan of `shape` ``(H, W, D)`` could have."""
+    kept = [
+        round(float(value), 4)
+        if value is not None
+        and low <= value <= high
+        and value * (length - 1) <= MAX_EXTENT_UM
+        and abs(value - PLACEHOLDER_UM) > 1e-3
+        else None
+        for value, length, (low, high) in zip(spacing, shape, PLAUSIBLE_UM, strict=True)
+    ]
+    return Spacing(*kept)
+
+
+def is_in_micrometres(spacing: Spacing, shape: Sequence[int]) -> bool:
+    """Whether micrometres were stored as millimetres, making every distance 1000 times too long."""
+    axial, lateral, _ = keep_plausible(_divide_by_1000(spacing), shape)
+    return axial is not None and lateral is not None and 1 < axial < lateral
+
+
+def looks_swapped(spacing: Spacing) -> bool:
+    """Whether rows lie further apart than A-scans, and than any device's rows."""
+    axial, lateral, _ = spacing
+    return bool(axial and lateral and axial > max(1.05 * lateral, MAX_NATIVE_AXIAL_UM))
+
+
+def check_file_spacing(geometry: Geometry, shape: Sequence[int]) -> Geometry:
+    """Keep what is believable of a file's spacing for a scan ``(H, W, D)``, and flag the rest."""
+    stated, flags = geometry.spacing, geometry.flags
+    if shape[2] == 1:
+        stated = stated._replace(bscan_um=None)
+    if is_in_micrometres(stated, shape):
+        stated = _divide_by_1000(stated)
+        if stated.bscan_um == 1:
+            stated = stated._replace(bscan_um=None)
+        flags += ("spacing_in_micrometres: The file's spacing was read as µm, not as mm.",)
+    spacing = keep_plausible(stated, shape)
+    rejected = [
+        f"{name} {value:g} µm"
+        for name, value, kept in zip(AXIS_NAMES, stated, spacing, strict=True)
+        if value is not None and kept is None
+    ]
+    if rejected:
+        flags += (
+            f"spacing_implausible: The file's spacing ({', '.join(rejected)}) was not used. "
+            + REMEDY,
+        )
+    if looks_swapped(spacing):
+        flags += (
+            f"spacing_swapped: The file's axial and lateral spacing ({spacing.axial_um:g} and "
+            f"{spacing.lateral_um:g} µm) seem to be swapped and were not used. {REMEDY}",
+        )
+        spacing = Spacing(bscan_um=spacing.bscan_um)
+    positions_hold = spacing.bscan_um and stated.bscan_um == geometry.spacing.bscan_um
+    return replace(
+        geometry,
+        spacing=spacing,
+        spacing_origin=(geometry.spacing_origin or "file") if any(spacing) else None,
+        bscan_positions_um=geometry.bscan_positions_um if positions_hold else None,
+        flags=flags,
+    )
+
+
+def parse_user_spacing(spacing_um: Sequence[float]) -> Spacing:
+    """Validate a user's axial, lateral and optional B-scan spacing."""
+    try:
+        values = [float(value) for value in spacing_um]
+    except (TypeError, ValueError):
+        values = []
+    if isinstance(spacing_um, str) or len(values) not in (2, 3):
+        raise InputError(
+            f"spacing {spacing_um!r} must be two or three numbers in µm: axial, lateral, B-scan"
+        )
+    for name, value, (low, high) in zip(AXIS_NAMES, values, PLAUSIBLE_UM, strict=False):
+        if not low <= value <= high:
+            raise InputError(
+                f"{name} spacing {value:g} is outside {low:g} to {high:g} µm; give micrometres "
+                "in the order axial, lateral, B-scan"
+            )
+    return Spacing(*values)
+
+
+def apply_user_spacing(geometry: Geometry, given: Spacing) -> Geometry:
+    """Replace the file's spacing. Its B-scan distance stays if the user gives none."""
+    spacing, positions = given, geometry.bscan_positions_um
+    if given.bscan_um is None:
+        spacing = given._replace(bscan_um=geometry.spacing.bscan_um)
+    elif positions and geometry.spacing.bscan_um:  # Scaled, so that gaps stay gaps.
+        scale = given.bscan_um / geometry.spacing.bscan_um
+        positions = tuple(position * scale for position in positions)
+    kept_from_file = spacing != given
+    flags = [
+        flag
+        for flag in geometry.flags
+        if not flag.startswith("spacing_") or (kept_from_file and not flag.endswith(REMEDY))
+    ]
+    if kept_from_file:
+        flags.append("spacing_mixed: The distance between B-scans is not the user's.")
+    if looks_swapped(given):
+        flags.append("spacing_unusual: The given axial spacing exceeds the lateral; check both.")
+    return replace(
+        geometry,
+        spacing=spacing,
+        spacing_origin="user",
+        bscan_positions_um=positions,
+        flags=tuple(flags),
+    )
+
+
+def _divide_by_1000(spacing: Spacing) -> Spacing:
+    return Spacing(*(value and value / 1000 for value in spacing))

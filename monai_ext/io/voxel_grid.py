@@ -1,0 +1,118 @@
+"""Find the OCT axes of a NIfTI, MetaImage or NRRD array, whose formats do not name them."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from monai_ext.errors import InputError
+from monai_ext.geometry import Geometry, SourceGrid, Spacing
+from monai_ext.io.guards import format_shape
+from monai_ext.io.source import StoredScan
+from monai_ext.io.spacing import REMEDY, is_in_micrometres, keep_plausible
+
+UM_PER_UNIT = {"meter": 1e6, "mm": 1e3, "micron": 1.0, "unknown": 1e3}
+SAMPLES_PER_AXIS = 64
+# How many times stronger another axis's layering must be to overrule the file's spacing.
+OVERRULING_CONTRAST = 4.0
+
+Axes = tuple[int, int, int]
+
+
+class VoxelGrid(NamedTuple):
+    """An array placed in space.
+
+    Attributes:
+        voxels: In the file's index order.
+        affine: The 4×4 matrix from voxel indices to RAS coordinates.
+        unit: The affine's unit, by its NIfTI name.
+    """
+
+    voxels: np.ndarray
+    affine: np.ndarray
+    unit: str = "mm"
+
+
+def as_three_axes(voxels: np.ndarray) -> np.ndarray:
+    """Add a third axis to an image, or drop the axes of length one after the third."""
+    if voxels.ndim < 2 or any(length > 1 for length in voxels.shape[3:]):
+        raise InputError(f"is {format_shape(voxels.shape)}; save one 2D or 3D image to a file")
+    return voxels[..., None] if voxels.ndim == 2 else voxels[:, :, :, *[0] * (voxels.ndim - 3)]
+
+
+def orient_grid(grid: VoxelGrid) -> StoredScan:
+    """Put an array's axes in OCT order: by its spacing if that is plausible, else by content."""
+    voxels = as_three_axes(grid.voxels)
+    steps_um = np.linalg.norm(grid.affine[:3, :3], axis=0) * UM_PER_UNIT[grid.unit]
+    layering = _layering(voxels)
+    axes = _axes_by_spacing(voxels, steps_um)
+    flags: tuple[str, ...] = ()
+    if axes is not None and layering.max() > OVERRULING_CONTRAST * layering[axes[0]]:
+        axes, steps_um = None, np.full(3, np.nan)
+        flags += (
+            "spacing_swapped: The file's finest spacing does not run across the retina's layers, "
+            f"so its spacing was not used. {REMEDY}",
+        )
+    if axes is None:
+        axial = int(layering.argmax())
+        axes = (axial, *_fast_then_slow(voxels, axial))
+        flags += ("axes_from_content: The order of the axes was told from the image itself.",)
+        if keep_plausible(_spacing(steps_um, axes), voxels.transpose(axes).shape)[0] is None:
+            # Values that happen to be in range mean nothing beside one that is not.
+            steps_um = np.where(steps_um < 1000, np.nan, steps_um)
+    order = tuple(axes.index(axis) for axis in range(3))
+    source_grid = SourceGrid(order, grid.affine, grid.unit, min(grid.voxels.ndim, 3))
+    geometry = Geometry(_spacing(steps_um, axes), grid=source_grid, flags=flags)
+    return StoredScan(voxels.transpose(axes[2], axes[0], axes[1]), geometry)
+
+
+def _spacing(steps_um: np.ndarray, axes: Axes) -> Spacing:
+    return Spacing(*(float(step) if step > 0 else None for step in steps_um[list(axes)]))
+
+
+def _axes_by_spacing(voxels: np.ndarray, steps_um: np.ndarray) -> Axes | None:
+    """Rows are the finest axis and B-scans the coarsest. ``None`` if the spacing cannot tell."""
+    steps = np.where(np.array(voxels.shape) > 1, steps_um, np.inf)
+    axial, lateral, bscan = (int(axis) for axis in np.argsort(steps))
+    if np.isclose(steps[axial], steps[lateral], rtol=0.01):
+        return None
+    if np.isclose(steps[lateral], steps[bscan], rtol=0.01):
+        lateral, bscan = _fast_then_slow(voxels, axial)
+    axes = (axial, lateral, bscan)
+    spacing, shape = _spacing(steps_um, axes), voxels.transpose(axes).shape
+    plausible = all(keep_plausible(spacing, shape)[:2]) or is_in_micrometres(spacing, shape)
+    return axes if plausible and shape[1] * 4 >= shape[2] else None
+
+
+def _sample(voxels: np.ndarray, *, whole_axis: int | None = None) -> np.ndarray:
+    """A coarse float copy, with saturated wedges and invalid pixels as dark as the background."""
+    strides = [
+        1 if axis == whole_axis else max(1, length // SAMPLES_PER_AXIS)
+        for axis, length in enumerate(voxels.shape)
+    ]
+    sample = voxels[:: strides[0], :: strides[1], :: strides[2]].astype(np.float64)
+    sample[~(np.abs(sample) < 1e30)] = 0
+    sample[sample == sample.max()] = np.median(sample)
+    return sample
+
+
+def _layering(voxels: np.ndarray) -> np.ndarray:
+    """For each axis, the variance of the mean brightness along it, beyond what noise explains."""
+    sample = _sample(voxels)
+    profiles = [sample.mean(axis=others) for others in ((1, 2), (0, 2), (0, 1))]
+    noise = np.array(sample.shape) * sample.var() / sample.size
+    # The floor keeps images without layers from overruling anything, and favours long axes.
+    floor = (0.01 * sample.var() + 1e-12) * (1 + 1e-9 * np.array(voxels.shape))
+    variances = np.maximum([profile.var() for profile in profiles] - noise, floor)
+    return np.where(np.array(voxels.shape) > 1, variances, 0)
+
+
+def _fast_then_slow(voxels: np.ndarray, axial: int) -> tuple[int, int]:
+    """A-scans outnumber B-scans. In a square cube, eye motion makes the slow axis rougher."""
+    first, second = (axis for axis in range(3) if axis != axial)
+    if voxels.shape[first] != voxels.shape[second] or voxels.shape[first] == 1:
+        return (first, second) if voxels.shape[first] > voxels.shape[second] else (second, first)
+    first_roughness, second_roughness = (
+        np.abs(np.diff(_sample(voxels, whole_axis=axis), axis=axis)).mean()
+        for axis in (first, second)
+    )
+    return (first, second) if first_roughness <= second_roughness else (second, first)
