@@ -1,0 +1,19 @@
+"""Pictures and arrays as text, so that a page needs no other file."""
+
+from base64 import b64encode
+from io import BytesIO
+
+import numpy as np
+from PIL import Image
+
+
+def embed_picture(picture: Image.Image, kind: str, **options: int) -> str:
+    """A data URI of `kind` ``"png"`` or ``"jpeg"``. `options` go to Pillow's encoder."""
+    buffer = BytesIO()
+    picture.save(buffer, kind, **options)
+    return f"data:image/{kind};base64,{b64encode(buffer.getbuffer()).decode()}"
+
+
+def embed_array(values: np.ndarray, dtype: str) -> str:
+    """Base64 of the values in row-major order, for ``unpack`` in the page's script."""
+    return b64encode(values.astype(dtype).tobytes()).decode()

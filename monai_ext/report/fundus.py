@@ -1,0 +1,148 @@
+"""Maps as seen in a fundus picture, under the ETDRS grid.
+
+A view's x grows with the A-scan and its y down the page, from the fovea or else the scan's centre.
+Superior is at the top where the file says which end that is; otherwise the first B-scan is.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from monai_ext.measurements import etdrs
+from monai_ext.measurements.en_face import Axis, EnFace
+from monai_ext.measurements.summary import Measurements
+from monai_ext.report.colours import ColourScale
+from monai_ext.report.embedding import embed_picture
+
+MAP_PIXELS = 320
+RING_RADII_UM = tuple(500 * diameter_mm for diameter_mm in etdrs.DIAMETERS_MM)
+LABEL_RADII_UM = {"central": 0, "inner": 1000, "outer": 2250}
+
+
+class FieldLabel(NamedTuple):
+    """A number in an ETDRS field. `partial` if the scan covers only part of the field."""
+
+    x_um: float
+    y_um: float
+    value_um: float | None
+    partial: bool
+
+
+class FundusMap(NamedTuple):
+    """A map that fills `FundusView.box_um`, with the numbers to write on it."""
+
+    title: str
+    picture: str
+    scale: ColourScale
+    labels: list[FieldLabel]
+
+
+@dataclass(frozen=True)
+class FundusView:
+    """How one raster is laid on the page.
+
+    Attributes:
+        grid: The measured grid or, if the spacing is unknown, a square that is not to scale.
+    """
+
+    measurements: Measurements
+    grid: EnFace
+
+    @classmethod
+    def of(cls, measurements: Measurements) -> "FundusView | None":
+        """The view of a raster. Other patterns and single B-scans have none."""
+        _, width, count = measurements.shape
+        if measurements.geometry.pattern != "raster" or min(width, count) < 2:
+            return None
+        square = EnFace(*(Axis.around(np.linspace(0, 1000, size)) for size in (width, count)))
+        return cls(measurements, measurements.grid or square)
+
+    @property
+    def _down(self) -> int:
+        return -1 if self.measurements.geometry.first_bscan == "inferior" else 1
+
+    @property
+    def _origin_um(self) -> list[float]:
+        if fovea := self.measurements.fovea:
+            return [axis.position_um(at) for axis, at in zip(self.grid, fovea[:2], strict=True)]
+        return [float(axis.centres_um[-1]) / 2 for axis in self.grid]
+
+    @property
+    def ascans_um(self) -> np.ndarray:
+        """The x of each A-scan."""
+        return self.grid.ascans.centres_um - self._origin_um[0]
+
+    @property
+    def bscans_um(self) -> np.ndarray:
+        """The y of each B-scan."""
+        return self._down * (self.grid.bscans.centres_um - self._origin_um[1])
+
+    @property
+    def box_um(self) -> tuple[float, float, float, float]:
+        """The scanned rectangle's left, top, width and height."""
+        (left, right), (first, last) = (
+            (float(axis.starts_um[0]) - origin, float(axis.ends_um[-1]) - origin)
+            for axis, origin in zip(self.grid, self._origin_um, strict=True)
+        )
+        return left, min(self._down * first, self._down * last), right - left, last - first
+
+    @property
+    def rings_um(self) -> tuple[int, ...]:
+        """The radii of the ETDRS circles, if the grid could be placed."""
+        return RING_RADII_UM if self.measurements.fields else ()
+
+    @property
+    def reach_um(self) -> float:
+        """Half the side of the smallest square on the origin that holds the scan and the grid."""
+        left, top, width, height = self.box_um
+        return max(-left, -top, left + width, top + height, *self.rings_um)
+
+    @property
+    def directions(self) -> dict[str, tuple[int, int]]:
+        """Where on the page each of `etdrs.SIDES` lies."""
+        down = self._down
+        return dict(zip(etdrs.SIDES, [(-1, 0), (1, 0), (0, -down), (0, down)], strict=True))
+
+    @property
+    def compass(self) -> dict[str, tuple[int, int]]:
+        """The initial and direction of each side that has a known anatomical name."""
+        names = etdrs.side_names(self.measurements.geometry)
+        return {name[0].upper(): self.directions[side] for side, name in names.items()}
+
+    def draw(
+        self,
+        title: str,
+        values_um: np.ndarray,
+        scale: ColourScale,
+        field_values_um: Sequence[float | None] = (),
+    ) -> FundusMap:
+        """Paint a map ``(W, D)``, optionally with a value for each of `Measurements.fields`."""
+        known_um = np.where(self.measurements.quality.valid, values_um, np.nan)
+        pixels_um = _resample(_resample(known_um, self.grid.ascans).T, self.grid.bscans)
+        picture = embed_picture(scale.paint(pixels_um[:: self._down]), "png", compress_level=3)
+        labels = []
+        for field, value_um in zip(self.measurements.fields, field_values_um, strict=False):
+            x, y = self.directions[field.side] if field.side else (0, 0)
+            radius_um, partial = LABEL_RADII_UM[field.ring], field.coverage < etdrs.FULL_COVERAGE
+            labels.append(FieldLabel(x * radius_um, y * radius_um, value_um, partial))
+        return FundusMap(title, picture, scale, labels)
+
+    def draw_thickness(self, layer: str, scale: ColourScale) -> FundusMap:
+        """Paint one of `Measurements.thickness_maps_um` with its ETDRS means."""
+        means_um = [field.thickness_um.get(layer) for field in self.measurements.fields]
+        return self.draw(layer, self.measurements.thickness_maps_um[layer], scale, means_um)
+
+
+def _resample(values: np.ndarray, axis: Axis) -> np.ndarray:
+    """Interpolate the first axis onto evenly spaced pixels, leaving NaN and gaps as NaN."""
+    edges_um = np.linspace(axis.starts_um[0], axis.ends_um[-1], MAP_PIXELS + 1)
+    pixels_um = (edges_um[:-1] + edges_um[1:]) / 2
+    index = np.interp(pixels_um, axis.centres_um, range(len(values)))
+    before, after = values[np.floor(index).astype(int)], values[np.ceil(index).astype(int)]
+    smooth = before + (index % 1)[:, None] * (after - before)
+    nearest = index.round().astype(int)
+    smooth = np.where(np.isnan(smooth), values[nearest], smooth)
+    smooth[(pixels_um < axis.starts_um[nearest]) | (pixels_um > axis.ends_um[nearest])] = np.nan
+    return smooth

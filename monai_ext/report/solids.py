@@ -1,0 +1,81 @@
+"""Smoothed surfaces of the lesions for the 3D view. They are for looking at, not for measuring."""
+
+from typing import Any
+
+import numpy as np
+
+from monai_ext.measurements.change import Visit
+from monai_ext.report.colours import lesion_colours
+from monai_ext.report.embedding import embed_array
+from monai_ext.report.fundus import FundusView
+
+# The most cells along the A-scans, B-scans and rows in which a class is modelled.
+MAX_CELLS = np.array([160, 96, 64])
+# For all classes together. It bounds the page's size and lets faces be 16-bit indices.
+MAX_VERTICES = 60_000
+SMOOTHING_CELLS = (1.0, 0.5, 1.0)
+SURFACE_LEVEL = 0.35
+
+
+def lesion_solids(visit: Visit, view: FundusView | None) -> dict[str, Any] | None:
+    """The data that ``solids.js`` reads, or ``None`` without lesions or a known voxel size.
+
+    Vertices are the view's x and y, and the height above BM or else the deepest lesion, in µm.
+    """
+    measurements, segmentation = visit.measurements, visit.segmentation
+    axial_um = measurements.geometry.spacing.axial_um
+    if view is None or measurements.grid is None or axial_um is None:
+        return None
+    labels = segmentation.lesions.transpose(2, 0, 1)
+    inside = (labels != 0) & measurements.quality.valid.T.copy()[:, None]
+    bscan, row, ascan = np.unravel_index(np.flatnonzero(inside), labels.shape)
+    if not row.size:
+        return None
+    floor = np.full_like(row, row.max())
+    if segmentation.rows is not None and "BM" in segmentation.scheme.boundaries:
+        floor = segmentation.rows[-1].astype(int)[ascan, bscan]
+    voxels, classes = np.stack([ascan, bscan, floor - row]), labels[bscan, row, ascan]
+
+    present = np.flatnonzero(np.bincount(classes))
+    colours = list(lesion_colours(segmentation.scheme).values())
+    meshes = []
+    for label in present:
+        vertices, faces = _surface(voxels[:, classes == label], MAX_VERTICES // len(present))
+        x = _position_um(vertices[:, 0], view.ascans_um)
+        y = _position_um(vertices[:, 1], view.bscans_um)
+        vertices_um = np.stack([x, y, vertices[:, 2] * axial_um], axis=1)
+        meshes.append(
+            {
+                "colour": colours[label - 1],
+                "vertices": embed_array(vertices_um.round(), "<i2"),
+                "faces": embed_array(faces, "<u2"),
+            }
+        )
+    return {"meshes": meshes, "box": view.box_um, "rings": view.rings_um, "compass": view.compass}
+
+
+def _surface(voxels: np.ndarray, max_vertices: int) -> tuple[np.ndarray, np.ndarray]:
+    """Vertices ``(V, 3)`` in voxel indices and faces ``(F, 3)`` around voxels ``(3, N)``."""
+    from scipy.ndimage import gaussian_filter
+    from skimage.measure import marching_cubes
+
+    corner = voxels.min(axis=1)
+    offsets = voxels - corner[:, None]
+    extent = offsets.max(axis=1) + 1
+    cell = np.ceil(extent / MAX_CELLS).astype(int)
+    while True:
+        # Two empty cells on every side close the surface.
+        shape = (extent - 1) // cell + 5
+        flat = np.ravel_multi_index(tuple(offsets // cell[:, None] + 2), shape)
+        counts = np.bincount(flat, minlength=shape.prod()).reshape(shape)
+        filled = gaussian_filter(counts / cell.prod(), SMOOTHING_CELLS, output=np.float32)
+        vertices, faces, _, _ = marching_cubes(filled, min(SURFACE_LEVEL, filled.max() / 2))
+        if len(vertices) <= max_vertices:
+            return corner + (vertices - 1.5) * cell - 0.5, faces
+        cell += (cell + 1) // 2
+
+
+def _position_um(index: np.ndarray, centres_um: np.ndarray) -> np.ndarray:
+    """Place fractional indices, which may lie up to a sample beyond either end."""
+    extended_um = np.pad(centres_um, 1, mode="reflect", reflect_type="odd")
+    return np.interp(index + 1, range(len(extended_um)), extended_um)

@@ -1,0 +1,49 @@
+"""Filling the templates. Every value is escaped, so names from files stay text."""
+
+from functools import cache
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from monai_ext import __version__
+from monai_ext.measurements import etdrs
+from monai_ext.measurements.thickness import RETINA
+from monai_ext.report.bscans import SCALE_BAR_UM
+from monai_ext.report.colours import BOUNDARY_COLOURS
+
+WITHHELD = "–"
+
+
+def format_number(value: float | None, digits: int = 0, *, signed: bool = False) -> str:
+    """Round for reading. A withheld value is a dash, and a trace is never shown as none."""
+    if value is None:
+        return WITHHELD
+    if signed and round(value, digits):
+        return f"{value:+.{digits}f}".replace("-", "−")
+    if not signed and value > 0 and not round(value, digits):
+        return f"<{10**-digits}"
+    return f"{abs(value):.{digits}f}"
+
+
+@cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=PackageLoader("monai_ext.report"),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters["number"] = format_number
+    environment.globals.update(
+        version=__version__,
+        etdrs=etdrs,
+        RETINA=RETINA,
+        BOUNDARY_COLOURS=BOUNDARY_COLOURS,
+        SCALE_BAR_UM=SCALE_BAR_UM,
+    )
+    return environment
+
+
+def render_template(template: str, **values: object) -> str:
+    """Fill a file in ``templates/``."""
+    return _environment().get_template(template).render(values)
