@@ -1,0 +1,32 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from monai_ext.data.phantom import simulate_eye
+from monai_ext.measurements.change import Visit
+from monai_ext.measurements.summary import measure
+from monai_ext.schemes import LabelScheme
+from monai_ext.volume import Segmentation
+
+
+@pytest.fixture(scope="session")
+def make_visit():
+    """Measure a simulated eye's own labels. `geometry` replaces fields of the scan's geometry."""
+
+    def make(name="eye", *, shape=(160, 96, 13), geometry=(), layers=True, **options):
+        fovea = options.setdefault("fovea", (shape[1] // 2, shape[2] // 2))
+        eye = simulate_eye(shape=shape, **options)
+        scan = replace(eye.scan, geometry=replace(eye.scan.geometry, **dict(geometry)))
+        segmentation = eye.segmentation()
+        if not layers:
+            fluid = np.isin(segmentation.lesions, (1, 2)).astype(np.uint8)
+            segmentation, fovea = Segmentation(LabelScheme(lesions={"fluid": ()}), fluid), None
+        return Visit(name, scan, segmentation, measure(scan, segmentation, fovea=fovea))
+
+    return make
+
+
+@pytest.fixture(scope="session")
+def visit(make_visit):
+    return make_visit()
