@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader, Dataset
 
+from monai_ext.allocator import reuse_freed_memory
 from monai_ext.errors import InputError
 from monai_ext.losses.weighting import Weighting
 from monai_ext.precision import autocast_dtype
@@ -47,6 +48,7 @@ class ObjectiveTrainer(Trainer):
         num_workers: int = 0,
         train_handlers: Sequence[Any] = (),
     ) -> None:
+        reuse_freed_memory()
         device = torch.device(device)
         self.objective = objective.to(device)
         self.weighting = weighting

@@ -12,6 +12,7 @@ from monai.inferers.inferer import Inferer
 from monai.networks.utils import eval_mode
 from torch import Tensor, nn
 
+from monai_ext.allocator import reuse_freed_memory
 from monai_ext.errors import InputError
 from monai_ext.schemes import LabelScheme
 from monai_ext.volume import Scan, Segmentation
@@ -49,6 +50,7 @@ class Segmenter:
         device: torch.device | str,
         weights: str | Path | None = None,
     ) -> None:
+        reuse_freed_memory()
         if weights is not None:
             state = read_weights(weights)
             try:

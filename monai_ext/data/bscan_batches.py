@@ -1,0 +1,95 @@
+"""Batches of augmented B-scans that mix full, partial and no labels."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import torch
+from monai.transforms.compose import Compose
+from torch import Tensor
+from torch.utils.data import Dataset, default_collate
+
+from monai_ext.data.prepared import PreparedCase
+from monai_ext.errors import InputError
+
+RESTYLE_ATTEMPTS = 50
+
+
+class BScanBatches(Dataset):
+    """Item i is the batch of step i, and depends on i and the seed alone.
+
+    A batch holds ``"image"``, ``"rows"``, ``"lesions"`` and ``"inside"`` as in `transforms.affine`,
+    and ``"graded"`` ``(N, K)``, true where that lesion class was graded on that B-scan.
+
+    Args:
+        streams: How many B-scans to draw from each pool: ``"layers"`` (some boundary is graded),
+            ``"lesions"`` (only lesions are), ``"labelled"`` (either) and ``"unlabelled"``. The
+            places of an empty pool go to ``"labelled"``.
+        transform: Crops and deforms a sample.
+        restyle: Changes the appearance of an image ``(1, H, W)``.
+        triplet_affine: If given, batches also hold ``"affine_image"`` and ``"restyled_image"``.
+    """
+
+    def __init__(
+        self,
+        data: Sequence[PreparedCase],
+        *,
+        streams: Mapping[str, int],
+        transform: Compose,
+        restyle: Compose,
+        triplet_affine: Compose | None = None,
+        seed: int = 0,
+    ) -> None:
+        self.data = data
+        self.transform = transform
+        self.restyle = restyle
+        self.triplet_affine = triplet_affine
+        self.seed = seed
+        layers = [np.isfinite(case.rows).any(axis=(1, 2)) for case in data]
+        self.bscans = [
+            (case, i) for case, g in zip(data, layers, strict=True) for i in range(len(g))
+        ]
+        has_layers = np.concatenate(layers)
+        has_lesions = np.concatenate([case.lesions_graded.any(axis=1) for case in data])
+        pools = {
+            "layers": has_layers,
+            "lesions": has_lesions & ~has_layers,
+            "labelled": has_layers | has_lesions,
+            "unlabelled": ~has_layers & ~has_lesions,
+        }
+        if unknown := streams.keys() - pools.keys():
+            raise InputError(f"unknown stream {', '.join(unknown)}; choose from {', '.join(pools)}")
+        weights = np.array([case.weight for case, _ in self.bscans])
+        self.draws = []
+        for name, count in streams.items():
+            chances = weights * (pools[name] if pools[name].any() else pools["labelled"])
+            self.draws.append((count, chances / chances.sum()))
+
+    def __getitem__(self, index: int) -> dict[str, Tensor]:
+        rng = np.random.default_rng([self.seed, index])
+        for transform in filter(None, (self.transform, self.restyle, self.triplet_affine)):
+            transform.set_random_state(int(rng.integers(2**32)))
+        chosen = [rng.choice(len(chances), count, p=chances) for count, chances in self.draws]
+        return default_collate([self._sample(*self.bscans[i]) for i in np.concatenate(chosen)])
+
+    def _sample(self, case: PreparedCase, bscan: int) -> dict[str, np.ndarray]:
+        sample = self.transform(
+            {
+                "image": case.image[bscan][None] / np.float32(255),
+                "rows": np.array(case.rows[bscan]),
+                "lesions": case.lesions[bscan] / np.float32(255),
+                "graded": case.lesions_graded[bscan],
+            }
+        )
+        if self.triplet_affine is None:
+            return {**sample, "image": self._restyled(sample["image"])}
+        original = sample["image"].clip(0, 1)
+        attempts = (self._restyled(original) for _ in range(RESTYLE_ATTEMPTS))
+        return {
+            **sample,
+            "image": original,
+            "affine_image": self.triplet_affine({**sample, "image": original})["image"],
+            "restyled_image": next((a for a in attempts if (a != original).any()), original),
+        }
+
+    def _restyled(self, image: np.ndarray) -> np.ndarray:
+        return self.restyle(torch.from_numpy(image.clip(0, 1))).numpy().clip(0, 1)

@@ -1,0 +1,181 @@
+"""SD-RetinaNet's loss terms for a batch that mixes full, partial and no labels."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import torch
+from skimage.color import label2rgb
+from torch import Tensor, nn
+from torch.nn import functional
+
+from monai_ext.data.prepared import PreparedCase
+from monai_ext.geometry import rescale_coordinates
+from monai_ext.losses.boundary import boundary_kl_loss, position_loss
+from monai_ext.losses.disentanglement import (
+    anatomy_triplet_loss,
+    reconstruction_loss,
+    style_kl_loss,
+    style_triplet_loss,
+)
+from monai_ext.losses.lesion_dice import lesion_dice_loss
+from monai_ext.losses.priors import (
+    curvature_limits,
+    curvature_loss,
+    lesion_position_loss,
+    lesion_reach_loss,
+    order_loss,
+)
+from monai_ext.networks.sd_retinanet import Anatomy, SDRetinaNet
+from monai_ext.networks.style import ImageDecoder, Style, StyleEncoder
+from monai_ext.precision import autocast
+from monai_ext.schemes import LabelScheme
+from monai_ext.topology import Topology, order_boundaries
+
+Batch = Mapping[str, Tensor]
+
+
+class SDObjective(nn.Module):
+    """The supervised, prior and disentanglement terms, on batches from `BScanBatches`.
+
+    Args:
+        cases: The training cases, whose graded boundaries set the curvature limits.
+        sigma: The width in rows of the Gaussian boundary targets.
+        curvature_span: δ, in columns of the working grid.
+        lesions_may_bend: Exempt columns near graded lesions from the curvature limits, as is needed
+            when the limits come from healthy eyes.
+        reconstruction_stride: Style and reconstruction work on this coarser grid (rows, columns).
+    """
+
+    curvature_limits: Tensor
+
+    def __init__(
+        self,
+        *,
+        network: SDRetinaNet,
+        scheme: LabelScheme,
+        cases: Sequence[PreparedCase],
+        sigma: float = 0.5,
+        squared_position: bool = False,
+        curvature_span: int = 15,
+        lesions_may_bend: bool = False,
+        style_dimensions: int = 15,
+        reconstruction_stride: Sequence[int] = (1, 1),
+        amp: bool = True,
+    ) -> None:
+        super().__init__()
+        self.network = network
+        factors = len(scheme.boundaries) + 1 + len(scheme.lesions)
+        self.style_encoder = StyleEncoder(factors=factors, dimensions=style_dimensions)
+        self.decoder = ImageDecoder(factors=factors, dimensions=style_dimensions)
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+        limits = curvature_limits((case.rows for case in cases), curvature_span)
+        self.register_buffer("curvature_limits", limits)
+        self.sigma = sigma
+        self.squared_position = squared_position
+        self.curvature_span = curvature_span
+        self.lesions_may_bend = lesions_may_bend
+        self.stride = tuple(reconstruction_stride)
+        self.amp = amp
+
+    def forward(self, batch: Batch) -> dict[str, Tensor]:
+        anatomy = self._anatomy(batch["image"])
+        valid = batch["graded"][..., None, None] & batch["inside"]
+        batch = {**batch, "lesions": batch["lesions"].where(valid, 0), "lesions_valid": valid}
+        ordered = order_boundaries(anatomy.rows)
+        return {
+            **self._supervised_terms(batch, anatomy, ordered),
+            **self._prior_terms(batch, anatomy, ordered),
+            **self._disentanglement_terms(batch, anatomy),
+        }
+
+    def _anatomy(self, image: Tensor) -> Anatomy:
+        with autocast(image.device, enabled=self.amp):
+            return self.network.anatomy(image)
+
+    def _supervised_terms(
+        self, batch: Batch, anatomy: Anatomy, ordered: Tensor
+    ) -> dict[str, Tensor]:
+        terms, rows, lesions = {}, batch["rows"], batch["lesions"]
+        if rows.isfinite().any():
+            terms["kl"] = boundary_kl_loss(anatomy.log_probabilities, rows, sigma=self.sigma)
+            terms["position"] = position_loss(ordered, rows, squared=self.squared_position)
+        if lesions.any():
+            # Confined lesions alone give the head no gradient outside a misplaced region.
+            views = (self.network.engine.confine(ordered, anatomy.lesions), anatomy.lesions)
+            losses = [lesion_dice_loss(view, lesions, batch["lesions_valid"]) for view in views]
+            terms["dice"] = torch.stack(losses).mean()
+        return terms
+
+    def _prior_terms(self, batch: Batch, anatomy: Anatomy, ordered: Tensor) -> dict[str, Tensor]:
+        inside, reference = batch["inside"], batch["lesions"]
+        columns = inside.any(dim=2)
+        smooth = columns & (reference.amax(dim=(1, 2))[:, None] == 0)
+        terms = {
+            "order": order_loss(anatomy.rows, columns),
+            "curvature": curvature_loss(
+                anatomy.rows,
+                self.curvature_limits,
+                smooth if self.lesions_may_bend else columns,
+                span=self.curvature_span,
+            ),
+        }
+        # Where only lesions were graded, they take the prediction's place and move the layers.
+        lesions_only = batch["graded"] & batch["rows"].isnan().flatten(1).all(dim=1, keepdim=True)
+        guiding = lesions_only[..., None, None]
+        region = ordered[:, self.network.engine.tops], ordered[:, self.network.engine.bottoms]
+        lesions = reference.where(guiding, anatomy.lesions)
+        terms["lesion_position"] = lesion_position_loss(lesions, *region, inside)
+        if (guides := reference * guiding).any():
+            terms["lesion_reach"] = lesion_reach_loss(guides, *region)
+        return terms
+
+    def _disentanglement_terms(self, batch: Batch, anatomy: Anatomy) -> dict[str, Tensor]:
+        image, topology, style = self._encode(batch["image"], anatomy)
+        # Neither the vitreous nor the choroid.
+        outside = topology.factors[:, [0, anatomy.rows.shape[1]]].any(dim=1, keepdim=True)
+        retina = ~outside & (functional.avg_pool2d(batch["inside"].float(), self.stride) == 1)
+        reconstruction = self._decode(topology, style.sample())
+        terms = {
+            "reconstruction": reconstruction_loss(reconstruction, image, retina),
+            "style_kl": style_kl_loss(*style),
+        }
+        if "restyled_image" in batch:
+            (_, affine, affine_style), (_, restyled, restyled_style) = (
+                self._encode(view, self._anatomy(view))
+                for view in (batch["affine_image"], batch["restyled_image"])
+            )
+            terms["triplet"] = style_triplet_loss(
+                style.mean, affine_style.mean, restyled_style.mean
+            ) + anatomy_triplet_loss(topology, affine, restyled)
+        return terms
+
+    def _encode(self, image: Tensor, anatomy: Anatomy) -> tuple[Tensor, Topology, Style]:
+        """The image, its spatial factors and its style, on the reconstruction's grid."""
+        rows = functional.avg_pool1d(anatomy.rows, self.stride[1])
+        topology = self.network.engine(
+            rescale_coordinates(rows, 1 / self.stride[0]),
+            functional.avg_pool2d(anatomy.lesions, self.stride),
+        )
+        image = functional.avg_pool2d(image, self.stride)
+        with autocast(image.device, enabled=self.amp):
+            return image, topology, self.style_encoder(image, topology.factors)
+
+    def _decode(self, topology: Topology, style: Tensor) -> Tensor:
+        with autocast(style.device, enabled=self.amp):
+            return self.decoder(topology.factors, style)
+
+    def preview(self, batch: Batch) -> dict[str, np.ndarray]:
+        """The batch side by side with its layers and lesions coloured, and as reconstructed."""
+        image = batch["image"]
+        anatomy = self._anatomy(image)
+        labels = self.network.engine(anatomy.rows, anatomy.lesions).factors.argmax(dim=1)
+        _, topology, style = self._encode(image, anatomy)
+        painted = functional.interpolate(self._decode(topology, style.mean), image.shape[2:])
+        grey, labels_row, painted_row = (
+            np.hstack(list(pictures.cpu().numpy()))
+            for pictures in (image[:, 0], labels, painted[:, 0])
+        )
+        return {
+            "overlay": label2rgb(labels_row, grey, bg_label=0).clip(0, 1),
+            "reconstruction": np.dstack([np.vstack([grey, painted_row])] * 3),
+        }

@@ -1,0 +1,108 @@
+"""U-Nets that turn B-scans into the features which the boundary and lesion heads read."""
+
+from collections.abc import Sequence
+from itertools import pairwise
+
+import torch
+from monai.networks.nets.efficientnet import EfficientNetBNFeatures
+from torch import Tensor, nn
+from torch.nn import functional
+
+
+def conv_block(
+    in_channels: int,
+    out_channels: int,
+    kernel: tuple[int, int] = (3, 3),
+    stride: tuple[int, int] = (1, 1),
+) -> nn.Sequential:
+    """Convolution, batch norm and ReLU."""
+    padding = (kernel[0] // 2, kernel[1] // 2)
+    return nn.Sequential(
+        nn.Conv2d(in_channels, out_channels, kernel, stride, padding, bias=False),
+        nn.BatchNorm2d(out_channels),
+        nn.ReLU(inplace=True),
+    )
+
+
+class Backbone(nn.Module):
+    """Maps ``(N, 1, H, W)`` to ``(N, out_channels, H / row_stride, W)``.
+
+    Attributes:
+        multiple: H and W must be multiples of these.
+    """
+
+    out_channels: int
+    row_stride: int
+    multiple: tuple[int, int]
+
+
+class CompactUNet(Backbone):
+    """A U-Net for CPUs, with added skips and no features at full axial resolution.
+
+    Args:
+        channels: The width of each level, finest first.
+        depths: The encoder's convolutions at each level, after the one that enters it.
+    """
+
+    def __init__(
+        self,
+        *,
+        channels: Sequence[int] = (32, 48, 64, 96, 128),
+        depths: Sequence[int] = (0, 1, 2, 2, 2),
+    ) -> None:
+        super().__init__()
+        self.out_channels = channels[0]
+        self.row_stride = 2
+        self.multiple = (2 ** len(channels), 2 ** (len(channels) - 1))
+        entries = [conv_block(1, channels[0], kernel=(7, 3), stride=(2, 1))]
+        entries += [conv_block(fine, coarse, stride=(2, 2)) for fine, coarse in pairwise(channels)]
+        self.encoder = nn.ModuleList(
+            nn.Sequential(entry, *(conv_block(width, width) for _ in range(depth)))
+            for entry, width, depth in zip(entries, channels, depths, strict=True)
+        )
+        upwards = list(pairwise(reversed(channels)))
+        self.narrow = nn.ModuleList(nn.Conv2d(coarse, fine, 1) for coarse, fine in upwards)
+        self.decoder = nn.ModuleList(conv_block(fine, fine) for _, fine in upwards)
+
+    def forward(self, features: Tensor) -> Tensor:
+        skips = []
+        for level in self.encoder:
+            features = level(features)
+            skips.append(features)
+        skips.pop()
+        for narrow, decode in zip(self.narrow, self.decoder, strict=True):
+            upsampled = functional.interpolate(narrow(features), scale_factor=2.0)
+            features = decode(upsampled.add_(skips.pop()))
+        return features
+
+
+class EfficientUNet(Backbone):
+    """The paper's backbone: an EfficientNet-b4 encoder and four decoder stages."""
+
+    ENCODER_CHANNELS = (24, 32, 56, 160, 448)
+
+    def __init__(self, *, decoder_channels: Sequence[int] = (512, 256, 128, 64)) -> None:
+        super().__init__()
+        self.out_channels = decoder_channels[-1]
+        self.row_stride = 1
+        self.multiple = (32, 32)
+        # The default momentum of 0.01 leaves the running statistics far behind in short runs.
+        norm = ("batch", {"eps": 1e-3, "momentum": 0.1})
+        self.encoder = EfficientNetBNFeatures(
+            "efficientnet-b4", pretrained=False, in_channels=1, norm=norm
+        )
+        del self.encoder._conv_head, self.encoder._bn1, self.encoder._fc
+        self.encoder.set_swish(memory_efficient=False)
+        *skips, deepest = self.ENCODER_CHANNELS
+        widths = zip(pairwise([deepest, *decoder_channels]), reversed(skips), strict=True)
+        self.decoder = nn.ModuleList(
+            nn.Sequential(conv_block(coarse + skip, fine), conv_block(fine, fine))
+            for (coarse, fine), skip in widths
+        )
+
+    def forward(self, image: Tensor) -> Tensor:
+        *skips, features = self.encoder(image)
+        for decode in self.decoder:
+            upsampled = functional.interpolate(features, scale_factor=2.0)
+            features = decode(torch.cat([upsampled, skips.pop()], dim=1))
+        return functional.interpolate(features, scale_factor=2.0, mode="bilinear")

@@ -1,0 +1,92 @@
+"""SD-RetinaNet's anatomy module and topology engine (Fazekas et al.)."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from monai_ext.networks.backbones import Backbone, conv_block
+from monai_ext.schemes import LabelScheme
+from monai_ext.topology import TopologyEngine
+
+# Lesions are rare, so the background starts this many logits ahead.
+BACKGROUND_HEAD_START = 4.0
+
+
+class Anatomy(NamedTuple):
+    """The anatomy module's output before the topology engine, in float32.
+
+    Attributes:
+        log_probabilities: ``(N, S, H, W)``, ln P: each boundary's distribution over the rows.
+        rows: ``(N, S, W)``, p: its expectation.
+        lesions: ``(N, K, H, W)``, ℓ: lesion probabilities, without the background's.
+    """
+
+    log_probabilities: Tensor
+    rows: Tensor
+    lesions: Tensor
+
+
+def expected_rows(probabilities: Tensor) -> Tensor:
+    """The mean row ``(N, S, W)`` of distributions ``(N, S, H, W)``."""
+    rows = torch.arange(probabilities.shape[2], device=probabilities.device)
+    return (probabilities * rows[:, None]).sum(dim=2)
+
+
+class SDRetinaNet(nn.Module):
+    """Boundaries and lesions of B-scans ``(N, 1, H, W)`` of any size.
+
+    Args:
+        head_channels: The width of a hidden 3×3 convolution in each head, or 0 for none.
+    """
+
+    def __init__(self, *, backbone: Backbone, scheme: LabelScheme, head_channels: int = 0) -> None:
+        super().__init__()
+        self.backbone = backbone
+        self.boundary_head = self._head(len(scheme.boundaries), head_channels)
+        self.lesion_head = self._head(1 + len(scheme.lesions), head_channels)
+        bias = self.lesion_head.get_parameter("output.bias")
+        nn.init.constant_(bias[: backbone.row_stride], BACKGROUND_HEAD_START)
+        self.engine = TopologyEngine(scheme)
+        self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+
+    def _head(self, outputs: int, hidden: int) -> nn.Sequential:
+        """Each output has one channel for each of the rows that a feature covers."""
+        head, width = nn.Sequential(), self.backbone.out_channels
+        if hidden:
+            head.add_module("hidden", conv_block(width, hidden))
+        head.add_module("output", nn.Conv2d(hidden or width, outputs * self.backbone.row_stride, 1))
+        return head
+
+    def logits(self, image: Tensor) -> tuple[Tensor, Tensor]:
+        """Boundary logits ``(N, S, H, W)`` and lesion logits ``(N, 1 + K, H, W)``.
+
+        They are float32 under autocast too, since bfloat16 cannot tell rows above 256 apart.
+        """
+        height, width = image.shape[2:]
+        rows, columns = self.backbone.multiple
+        padding = (0, (columns - width % columns) % columns, 0, (rows - height % rows) % rows)
+        features = self.backbone(functional.pad(image, padding))
+        return (
+            self._unfold_rows(self.boundary_head(features))[:, :, :height, :width],
+            self._unfold_rows(self.lesion_head(features))[:, :, :height, :width],
+        )
+
+    def _unfold_rows(self, logits: Tensor) -> Tensor:
+        count, _, height, width = logits.shape
+        stride = self.backbone.row_stride
+        by_row = logits.contiguous().view(count, -1, stride, height, width).transpose(2, 3)
+        return by_row.reshape(count, -1, height * stride, width).float()
+
+    def anatomy(self, image: Tensor) -> Anatomy:
+        """The unconstrained prediction, on which most losses act."""
+        boundary_logits, lesion_logits = self.logits(image)
+        log_probabilities = boundary_logits.log_softmax(dim=2)
+        lesions = lesion_logits.softmax(dim=1)[:, 1:]
+        return Anatomy(log_probabilities, expected_rows(log_probabilities.exp()), lesions)
+
+    def forward(self, image: Tensor) -> Tensor:
+        """The binary spatial factors ``(N, S + 1 + K, H, W)``; see `Topology`."""
+        anatomy = self.anatomy(image)
+        return self.engine(anatomy.rows, anatomy.lesions).factors
