@@ -1,12 +1,13 @@
 """Change between visits of one eye."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from monai_ext.errors import InputError
-from monai_ext.measurements.summary import Measurements
+from monai_ext.measurements.etdrs import DIAMETERS_MM, FIELD_NAMES
+from monai_ext.measurements.summary import Measurements, rounded
 from monai_ext.measurements.thickness import RETINA
 from monai_ext.volume import Scan, Segmentation
 
@@ -130,3 +131,29 @@ def measure_change(baseline: Measurements, later: Measurements) -> Change:
         matched_bscans=tuple(matched_bscans),
         flags=tuple(flags),
     )
+
+
+def comparison_json(visits: Sequence[Visit]) -> dict[str, Any]:
+    """Each visit's measurements, and each later one's change from the first."""
+    baseline, changes = visits[0].measurements, []
+    for visit in visits[1:]:
+        change = measure_change(baseline, visit.measurements)
+        names = [field.name for field in baseline.fields]
+        fields_um = dict(zip(names, change.field_thickness_um, strict=True))
+        within_nl = change.lesion_volume_within_nl.items()
+        changes.append(
+            {
+                "scan": visit.name,
+                "central_subfield_thickness_um": change.central_subfield_thickness_um,
+                "etdrs_thickness_um": {RETINA: {name: fields_um.get(name) for name in FIELD_NAMES}},
+                "lesion_volume_nl": change.lesion_volume_nl,
+                **{
+                    f"lesion_volume_{mm}mm_nl": {name: by_mm[mm] for name, by_mm in within_nl}
+                    for mm in DIAMETERS_MM
+                },
+                "matched_bscans": list(change.matched_bscans),
+                "flags": list(change.flags),
+            }
+        )
+    contents = [{"scan": visit.name, **visit.measurements.to_json()} for visit in visits]
+    return {"changes_from_baseline": rounded(changes), "visits": contents}

@@ -1,7 +1,7 @@
 """Everything that is measured on one scan. What depends on an unknown is withheld with a flag."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -79,6 +79,10 @@ class Measurements:
             for name, thickness in self.thickness_maps_um.items()
         }
 
+    def flagged(self, flag: str) -> "Measurements":
+        """A copy with one more flag."""
+        return replace(self, flags=(*self.flags, flag))
+
     def to_json(self) -> dict[str, Any]:
         """The measured part of ``measurements.json``, as plain Python values."""
         geometry, quality = self.geometry, self.quality
@@ -121,13 +125,15 @@ class Measurements:
             "flags": list(self.flags),
         }
         spacing_um = dict(zip(("axial", "lateral", "bscan"), geometry.spacing, strict=True))
-        return _rounded({"spacing_um": spacing_um, **content})
+        return rounded({"spacing_um": spacing_um, **content})
 
 
-def _rounded(value: Any) -> Any:
+def rounded(value: Any) -> Any:
     """Keep the six digits that single precision supports."""
     if isinstance(value, dict):
-        return {key: _rounded(item) for key, item in value.items()}
+        return {key: rounded(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [rounded(item) for item in value]
     return float(f"{value:.6g}") if isinstance(value, float | np.floating) else value
 
 

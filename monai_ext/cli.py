@@ -1,0 +1,156 @@
+"""The ``retinaseg`` command: parse, call one function, print.
+
+Nothing heavy is imported until a command runs, so that ``--help`` and usage errors are instant.
+"""
+
+import argparse
+import math
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import monai_ext
+from monai_ext.errors import InputError
+
+if TYPE_CHECKING:
+    from monai_ext.cohort.outcome import Outcome
+
+EXIT_FAILED, EXIT_INTERRUPTED = 1, 130
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run a command and return its exit status."""
+    parser = build_parser()
+    options = vars(parser.parse_args(argv))
+    if options.get("spacing_um") and len(options["spacing_um"]) not in (2, 3):
+        parser.error("--spacing-um takes AXIAL LATERAL and optionally BSCAN")
+    try:
+        options.pop("run")(**options)
+    except InputError as error:
+        print(f"error: {error}", file=sys.stderr)
+        return EXIT_FAILED
+    except KeyboardInterrupt:
+        print("interrupted; run the same command to continue", file=sys.stderr)
+        return EXIT_INTERRUPTED
+    return 0
+
+
+def build_parser() -> argparse.ArgumentParser:
+    """Each command's `run` default is called with its other options as keywords."""
+    parser = argparse.ArgumentParser(
+        prog="retinaseg",
+        description="Layers, lesions and measurements from retinal OCT. For research use only.",
+    )
+    parser.add_argument("--version", action="version", version=f"%(prog)s {monai_ext.__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str, run: Any) -> argparse.ArgumentParser:
+        subparser = commands.add_parser(name, help=summary, description=summary)
+        subparser.set_defaults(run=run)
+        return subparser
+
+    demo = command("demo", "segment a simulated eye", _demo)
+    _add_output(demo)
+
+    segment = command("segment", "segment and measure scans", _segment)
+    segment.add_argument("inputs", nargs="+", metavar="INPUT", help="a scan or a folder of scans")
+    _add_output(segment)
+    segment.add_argument(
+        "--bundle",
+        default="sd_retinanet",
+        metavar="NAME_OR_DIR",
+        help="sd_retinanet (default), fluid_3d or a bundle's folder",
+    )
+    segment.add_argument(
+        "--lesion-bundle", metavar="NAME_OR_DIR", help="take lesions from this bundle instead"
+    )
+    segment.add_argument(
+        "--dicom-seg", action="store_true", help="also write DICOM Segmentation for DICOM scans"
+    )
+    _add_measurement_options(segment)
+
+    measure = command("measure", "measure again from corrected label maps", _measure)
+    measure.add_argument(
+        "results", nargs="+", metavar="RESULT", help="a scan's result folder, or a cohort's"
+    )
+    _add_moved_scans(measure)
+    _add_measurement_options(measure)
+
+    compare = command("compare", "show the change between visits of one eye", _compare)
+    compare.add_argument(
+        "results", nargs="+", metavar="RESULT", help="each visit's result folder, baseline first"
+    )
+    _add_output(compare)
+    _add_moved_scans(compare)
+    return parser
+
+
+def _add_output(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "-o", "--output", dest="output_dir", required=True, metavar="OUT", help="output folder"
+    )
+
+
+def _add_moved_scans(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--scans", nargs="+", default=(), metavar="INPUT", help="where the scans are, if moved"
+    )
+
+
+def _add_measurement_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--no-report", dest="report", action="store_false", help="skip report.html")
+    parser.add_argument(
+        "--spacing-um",
+        nargs="+",
+        type=_positive_number,
+        metavar="UM",
+        help="AXIAL LATERAL [BSCAN] spacing in micrometres, in place of the file's",
+    )
+    parser.add_argument(
+        "--eye", type=str.upper, choices=("R", "L"), help="the eye, in place of the file's"
+    )
+    parser.add_argument(
+        "--first-bscan",
+        type=str.lower,
+        choices=("superior", "inferior"),
+        help="where B-scan 0 lies, in place of what the file says",
+    )
+    parser.add_argument(
+        "--fovea",
+        nargs=2,
+        type=float,
+        metavar=("ASCAN", "BSCAN"),
+        help="the fovea of a single scan, counted from 0",
+    )
+
+
+def _positive_number(text: str) -> float:
+    try:
+        if 0 < float(text) < math.inf:
+            return float(text)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"{text!r} is not a positive number such as 3.87")
+
+
+def _demo(**options: Any) -> None:
+    _print_outcomes(monai_ext.demo(**options))
+
+
+def _segment(**options: Any) -> None:
+    _print_outcomes(monai_ext.segment(**options))
+
+
+def _measure(**options: Any) -> None:
+    _print_outcomes(monai_ext.remeasure(**options))
+
+
+def _compare(**options: Any) -> None:
+    print(monai_ext.compare(**options))
+
+
+def _print_outcomes(outcomes: Sequence["Outcome"]) -> None:
+    from monai_ext.cohort.outcome import describe
+
+    for line in describe(outcomes):
+        print(line)
