@@ -8,9 +8,13 @@ from pathlib import Path
 import numpy as np
 
 from monai_ext.errors import InputError
+from monai_ext.io.boundary_files import read_boundaries
+from monai_ext.io.discovery import find_scans
 from monai_ext.io.duke_labels import read_duke_annotation
 from monai_ext.io.label_maps import read_label_map
 from monai_ext.io.reading import read_scan
+from monai_ext.io.source import ScanSource
+from monai_ext.schemes import DUKE_BOUNDARIES
 from monai_ext.volume import Annotation, LesionGrading, Scan, unite
 
 
@@ -60,20 +64,52 @@ class MaskFile:
             raise InputError(
                 f"{self.path}: the mask has shape {labels.shape} but its scan {scan.image.shape}"
             )
-        depth = labels.shape[2]
-        if self.bscans is not None and not set(self.bscans) <= set(range(depth)):
-            raise InputError(f"{self.path}: graded B-scans must lie between 0 and {depth - 1}")
-        return LesionGrading(
-            labels > 0 if self.values is None else np.isin(labels, self.values),
-            np.isin(range(depth), range(depth) if self.bscans is None else self.bscans),
-        )
+        if self.values is None and len(found := np.unique(labels[labels > 0])) > 1:
+            raise InputError(
+                f"{self.path}: the mask holds {len(found)} values, {found[0]} to {found[-1]}; "
+                "say in the data list which of them mark this class"
+            )
+        mask = labels > 0 if self.values is None else np.isin(labels, self.values)
+        return LesionGrading(mask, _graded_bscans(self.path, self.bscans, scan))
+
+
+@dataclass(frozen=True)
+class BoundaryFile:
+    """Where boundaries are stored.
+
+    Attributes:
+        names: The boundaries of a layer map, shallowest first.
+        bscans: The zero-based B-scans that were graded; by default all that have rows.
+    """
+
+    path: Path
+    names: Sequence[str] = DUKE_BOUNDARIES
+    bscans: Sequence[int] | None = None
+
+    def read(self, scan: Scan) -> dict[str, np.ndarray]:
+        graded = _graded_bscans(self.path, self.bscans, scan)
+        boundaries = read_boundaries(self.path, scan, self.names)
+        return {name: np.where(graded, rows, np.nan) for name, rows in boundaries.items()}
+
+
+def _graded_bscans(path: Path, bscans: Sequence[int] | None, scan: Scan) -> np.ndarray:
+    every = range(scan.image.shape[2])
+    if bscans is not None and not set(bscans) <= set(every):
+        raise InputError(f"{path}: graded B-scans must lie between 0 and {every[-1]}")
+    return np.isin(every, every if bscans is None else bscans)
 
 
 @dataclass(frozen=True, kw_only=True)
 class FileCase(Case):
-    """A scan on disk with its lesion masks. A class with several files is their union."""
+    """A scan on disk with its labels. A class with several masks is their union.
+
+    Attributes:
+        series: Which series, in a file that holds several.
+    """
 
     scan: Path
+    series: int | None = None
+    boundaries: BoundaryFile | None = None
     spacing_um: Sequence[float] | None = None
     lesions: Mapping[str, Sequence[MaskFile]] = field(default_factory=dict)
 
@@ -83,14 +119,23 @@ class FileCase(Case):
 
     @property
     def files(self) -> Sequence[Path]:
-        return [self.scan, *(mask.path for masks in self.lesions.values() for mask in masks)]
+        labels = [self.boundaries, *(mask for masks in self.lesions.values() for mask in masks)]
+        return [self.scan, *(label.path for label in labels if label)]
 
     def load(self) -> tuple[Scan, Annotation]:
-        scan = read_scan(self.scan, spacing_um=self.spacing_um)
+        scan = read_scan(self._source(), spacing_um=self.spacing_um)
         lesions = {
             name: unite(mask.read(scan) for mask in masks) for name, masks in self.lesions.items()
         }
-        return scan, Annotation(lesions=lesions)
+        return scan, Annotation(self.boundaries.read(scan) if self.boundaries else {}, lesions)
+
+    def _source(self) -> ScanSource | Path:
+        if self.series is None:
+            return self.scan
+        for source in find_scans([self.scan]):
+            if source.series == self.series:
+                return source
+        raise InputError(f"{self.scan}: it has no series {self.series}")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -1,0 +1,153 @@
+"""The data list: one JSON file that tells both bundles what was scanned and what was graded."""
+
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import (
+    BaseModel,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+)
+
+from monai_ext.data.cases import BoundaryFile, Case, DukeCase, FileCase, MaskFile
+from monai_ext.errors import InputError
+from monai_ext.schemes import DUKE_BOUNDARIES
+
+Split = Literal["train", "validation", "test"]
+
+
+class _Record(BaseModel):
+    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+
+
+class MaskEntry(_Record):
+    """See `MaskFile`."""
+
+    file: Path
+    values: list[PositiveInt] | None = None
+    bscans: list[NonNegativeInt] | None = None
+
+
+class BoundaryEntry(_Record):
+    """See `BoundaryFile`."""
+
+    file: Path
+    names: list[str] = list(DUKE_BOUNDARIES)
+    bscans: list[NonNegativeInt] | None = None
+
+
+class Entry(_Record):
+    """One scan with one grader's labels. Without a `split`, its `fold` decides."""
+
+    patient: Annotated[str, Field(min_length=1)]
+    scan: Path
+    series: NonNegativeInt | None = None
+    split: Split | None = None
+    fold: NonNegativeInt | None = None
+    spacing_um: Annotated[list[PositiveFloat], Field(min_length=2, max_length=3)] | None = None
+    boundaries: BoundaryEntry | None = None
+    lesions: dict[str, MaskEntry] = {}
+    duke_grader: Literal[1, 2] | None = None
+
+    def split_in(self, fold: int) -> Split:
+        """The entry's split when `fold` is the one held out."""
+        return self.split or ("validation" if self.fold == fold else "train")
+
+    def rebased(self, old: Path, new: Path | None) -> "Entry":
+        """A copy with paths relative to the folder `new` instead of `old`, or else absolute."""
+
+        def move(path: Path) -> Path:
+            return Path(os.path.relpath(old / path, new) if new else os.path.normpath(old / path))
+
+        entry = self.model_copy(deep=True, update={"scan": move(self.scan)})
+        for label in filter(None, [entry.boundaries, *entry.lesions.values()]):
+            label.file = move(label.file)
+        return entry
+
+    def case(self) -> Case:
+        """The case to load, from an entry whose paths are absolute."""
+        if self.duke_grader:
+            return DukeCase(
+                patient=self.patient,
+                scan=self.scan,
+                spacing_um=self.spacing_um,
+                grader=self.duke_grader,
+            )
+        drawn = self.boundaries
+        return FileCase(
+            patient=self.patient,
+            scan=self.scan,
+            series=self.series,
+            spacing_um=self.spacing_um,
+            boundaries=BoundaryFile(drawn.file, drawn.names, drawn.bscans) if drawn else None,
+            lesions={
+                name: [MaskFile(mask.file, mask.values, mask.bscans)]
+                for name, mask in self.lesions.items()
+            },
+        )
+
+
+class DataList(_Record):
+    """The file's content. Its paths are relative to its folder."""
+
+    format_version: Literal[1]
+    cases: list[Entry]
+
+
+def describe_invalid(error: ValidationError) -> str:
+    """The first problem that validation found, in one line."""
+    first = error.errors()[0]
+    return f"{'.'.join(map(str, first['loc'])) or 'content'}: {first['msg']}"
+
+
+def read_entries(path: Path) -> list[Entry]:
+    """Read a data list, making its paths absolute."""
+    try:
+        entries = DataList.model_validate_json(path.read_text(encoding="utf-8-sig")).cases
+    except OSError as error:
+        raise InputError(f"{path}: {error.strerror}; make it with `retinaseg datalist`") from error
+    except UnicodeDecodeError as error:
+        raise InputError(f"{path}: it is not UTF-8 text; save it as UTF-8") from error
+    except ValidationError as error:
+        raise InputError(f"{path}: {describe_invalid(error)}") from error
+    return [entry.rebased(path.resolve().parent, None) for entry in entries]
+
+
+def write_entries(path: Path, entries: Sequence[Entry]) -> None:
+    """Write entries whose paths are absolute as a data list that can move with its files."""
+    folder = path.resolve().parent
+    content = DataList(format_version=1, cases=[e.rebased(folder, folder) for e in entries])
+    folder.mkdir(parents=True, exist_ok=True)
+    path.write_text(content.model_dump_json(indent=2, exclude_defaults=True), encoding="utf-8")
+
+
+def check_splits(entries: Sequence[Entry]) -> None:
+    """Refuse a patient or a scan in two splits or folds, which would leak into evaluation."""
+    first_seen: dict[object, Entry] = {}
+    for entry in entries:
+        for key in (entry.patient, (entry.scan, entry.series)):
+            other = first_seen.setdefault(key, entry)
+            if any(other.split_in(fold) != entry.split_in(fold) for fold in _folds(entry, other)):
+                raise InputError(
+                    f"{other.scan} and {entry.scan}: one patient is in two splits or folds; "
+                    "give all of a patient's scans the same one"
+                )
+
+
+def _folds(*entries: Entry) -> list[int]:
+    return [entry.fold or 0 for entry in entries]
+
+
+def read_datalist(path: str | Path, *, split: Split, fold: int = 0) -> list[Case]:
+    """The cases of one split, when `fold` is held out for validation."""
+    entries = read_entries(Path(path))
+    check_splits(entries)
+    if fold and fold not in _folds(*entries):
+        raise InputError(f"{path}: it has no fold {fold}")
+    return [entry.case() for entry in entries if entry.split_in(fold) == split]

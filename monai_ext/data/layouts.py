@@ -1,0 +1,84 @@
+"""Data list entries from folders: public sets as they are distributed, or scans beside labels."""
+
+import re
+from pathlib import Path
+
+from monai_ext.data.datalist import BoundaryEntry, Entry, MaskEntry
+from monai_ext.errors import InputError
+from monai_ext.io.discovery import find_scans
+from monai_ext.io.source import split_suffix
+
+RETOUCH_VALUES = {"IRF": 1, "SRF": 2, "PED": 3}
+
+
+def read_folder(folder: Path) -> list[Entry]:
+    """The entries of the first layout that `folder` has."""
+    for layout in (_scans_and_labels, _retouch, _hcms, _duke):
+        if entries := layout(folder.resolve()):
+            return entries
+    raise InputError(
+        f"{folder}: expected the subfolders 'scans' and 'labels', or Duke DME, HCMS or RETOUCH"
+    )
+
+
+def _duke(folder: Path) -> list[Entry]:
+    return [
+        Entry(patient=f"duke-{int(match[1])}", scan=path, duke_grader=1)
+        for path in sorted(folder.rglob("*.mat"))
+        if (match := re.fullmatch(r"Subject_(\d+)", path.stem))
+    ]
+
+
+def _hcms(folder: Path) -> list[Entry]:
+    delineations = {path.stem: path for path in folder.rglob("*.mat")}
+    return [
+        Entry(
+            patient=f"hcms-{path.stem.partition('_')[0]}",
+            scan=path,
+            boundaries=BoundaryEntry(file=delineations[path.stem]),
+        )
+        for path in sorted(folder.rglob("*.vol"))
+        if path.stem in delineations
+    ]
+
+
+def _retouch(folder: Path) -> list[Entry]:
+    entries = []
+    for path in sorted(folder.rglob("oct.mhd")):
+        reference = path.with_name("reference.mhd")
+        classes = RETOUCH_VALUES if reference.is_file() else {}
+        lesions = {name: MaskEntry(file=reference, values=[v]) for name, v in classes.items()}
+        entries.append(Entry(patient=f"retouch-{path.parent.name}", scan=path, lesions=lesions))
+    return entries
+
+
+def _scans_and_labels(folder: Path) -> list[Entry]:
+    """``scans/PATIENT/SCAN.ext``, with its labels in the folder ``labels/PATIENT/SCAN``."""
+    scans, labels = folder / "scans", folder / "labels"
+    if not scans.is_dir():
+        return []
+    unclaimed = {path for path in labels.rglob("*") if _label_name(path)}
+    entries = []
+    for source in find_scans([scans]):
+        place = source.path.relative_to(scans).parent / split_suffix(source.path)[0]
+        own = {_label_name(path): path for path in sorted((labels / place).glob("*"))}
+        own.pop("", None)
+        unclaimed -= set(own.values())
+        drawn = own.pop("boundaries", None)
+        entry = Entry(
+            patient=place.parts[0],
+            scan=source.path,
+            series=source.series,
+            boundaries=BoundaryEntry(file=drawn) if drawn else None,
+            lesions={name: MaskEntry(file=path) for name, path in own.items()},
+        )
+        entries.append(entry)
+    if unclaimed:
+        raise InputError(f"{min(unclaimed)}: no scan has the place and name of this label's folder")
+    return entries
+
+
+def _label_name(path: Path) -> str:
+    """A label file's name without its extension; empty for any other file."""
+    stem, suffix = (path.stem, ".npz") if path.suffix == ".npz" else split_suffix(path)
+    return stem if suffix and not stem.startswith(".") else ""

@@ -1,0 +1,71 @@
+"""Graded boundaries from ``.npz`` files, HCMS delineations and painted layer maps."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from scipy.interpolate import CubicSpline
+from scipy.io import loadmat
+
+from monai_ext.errors import InputError
+from monai_ext.io.guards import naming_failures
+from monai_ext.io.label_maps import read_label_map
+from monai_ext.layer_maps import boundaries_from_layer_map
+from monai_ext.schemes import HCMS_BOUNDARIES, LabelScheme
+from monai_ext.volume import Scan
+
+# The columns of HCMS's `control_pts` that hold its nine surfaces.
+HCMS_CONTROL_COLUMNS = (0, 1, 3, 4, 5, 6, 7, 8, 9)
+
+
+def read_boundaries(path: Path, scan: Scan, names: Sequence[str]) -> dict[str, np.ndarray]:
+    """Read ``(W, D)`` rows by boundary name, NaN where ungraded.
+
+    Args:
+        names: The boundaries of a layer map. The other formats name their own.
+    """
+    kind = path.suffix.lower()
+    layers = None if kind in (".npz", ".mat") else read_label_map(path, scan.geometry)
+    height, width, depth = scan.image.shape
+    with naming_failures(path):
+        if layers is not None:
+            if len(layers) != height or layers.max() >= len(names):
+                raise InputError(
+                    f"a layer map needs the scan's {height} rows and labels up to {len(names) - 1}"
+                    f" for its {len(names)} boundaries, not {len(layers)} and {layers.max()}"
+                )
+            rows = boundaries_from_layer_map(layers, len(names))
+        elif kind == ".npz":
+            names, rows = _read_npz(path)
+        else:
+            names, rows = HCMS_BOUNDARIES, _read_hcms(path, width)
+        LabelScheme(names)
+        if rows.shape != (len(names), width, depth):
+            raise InputError(
+                f"has {rows.shape} boundaries, A-scans and B-scans where its names and its scan "
+                f"need {(len(names), width, depth)}"
+            )
+        if (np.abs(rows - height / 2) > height).any():
+            raise InputError(f"has rows far outside the scan's {height}; give them in pixels")
+    return dict(zip(names, rows.astype(np.float32), strict=True))
+
+
+def _read_npz(path: Path) -> tuple[list[str], np.ndarray]:
+    with np.load(path) as stored:
+        rows = np.where(stored.get("valid", True), stored["rows"], np.nan)
+        return stored["names"].tolist(), rows.swapaxes(1, 2)
+
+
+def _read_hcms(path: Path, width: int) -> np.ndarray:
+    variables = loadmat(path, variable_names=["bd_pts", "control_pts"])
+    if "bd_pts" in variables:
+        one_based = variables["bd_pts"].transpose(2, 0, 1)
+        return np.where(one_based > 0, one_based - 1.0, np.nan)
+    cells = variables["control_pts"][:, HCMS_CONTROL_COLUMNS]
+    rows = np.full((cells.shape[1], width, len(cells)), np.nan)
+    for (bscan, surface), points in np.ndenumerate(cells):
+        if len(points) > 1:
+            columns, first = np.unique(points[:, 0] - 1.0, return_index=True)
+            spline = CubicSpline(columns, points[first, 1] - 1.0, extrapolate=False)
+            rows[surface, :, bscan] = spline(np.arange(width))
+    return rows
