@@ -41,7 +41,8 @@ def render_comparison(visits: Sequence[Visit]) -> str:
     check_one_eye(visits)
     baseline = visits[0].measurements
     changes = [measure_change(baseline, visit.measurements) for visit in visits[1:]]
-    columns, colours = [], {}
+    columns = []
+    colours: dict[str, str] = {}
     for visit, change in zip(visits, [None, *changes], strict=True):
         view = FundusView.of(visit.measurements)
         colours |= lesion_colours(visit.segmentation.scheme)
