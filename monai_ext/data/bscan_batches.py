@@ -14,6 +14,23 @@ from monai_ext.errors import InputError
 RESTYLE_ATTEMPTS = 50
 
 
+def count_labelled(cases: Sequence[PreparedCase]) -> int:
+    """How many B-scans have any label, for counting epochs over them as the paper does."""
+    return int(_pools(cases)["labelled"].sum())
+
+
+def _pools(cases: Sequence[PreparedCase]) -> dict[str, np.ndarray]:
+    """For each pool, which of all the cases' B-scans are in it."""
+    layers = np.concatenate([np.isfinite(case.rows).any(axis=(1, 2)) for case in cases])
+    lesions = np.concatenate([case.lesions_graded.any(axis=1) for case in cases])
+    return {
+        "layers": layers,
+        "lesions": lesions & ~layers,
+        "labelled": layers | lesions,
+        "unlabelled": ~layers & ~lesions,
+    }
+
+
 class BScanBatches(Dataset):
     """Item i is the batch of step i, and depends on i and the seed alone.
 
@@ -44,18 +61,8 @@ class BScanBatches(Dataset):
         self.restyle = restyle
         self.triplet_affine = triplet_affine
         self.seed = seed
-        layers = [np.isfinite(case.rows).any(axis=(1, 2)) for case in data]
-        self.bscans = [
-            (case, i) for case, g in zip(data, layers, strict=True) for i in range(len(g))
-        ]
-        has_layers = np.concatenate(layers)
-        has_lesions = np.concatenate([case.lesions_graded.any(axis=1) for case in data])
-        pools = {
-            "layers": has_layers,
-            "lesions": has_lesions & ~has_layers,
-            "labelled": has_layers | has_lesions,
-            "unlabelled": ~has_layers & ~has_lesions,
-        }
+        self.bscans = [(case, bscan) for case in data for bscan in range(len(case.image))]
+        pools = _pools(data)
         if unknown := streams.keys() - pools.keys():
             raise InputError(f"unknown stream {', '.join(unknown)}; choose from {', '.join(pools)}")
         weights = np.array([case.weight for case, _ in self.bscans])

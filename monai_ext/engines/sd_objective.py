@@ -109,7 +109,7 @@ class SDObjective(nn.Module):
     def _prior_terms(self, batch: Batch, anatomy: Anatomy, ordered: Tensor) -> dict[str, Tensor]:
         inside, reference = batch["inside"], batch["lesions"]
         columns = inside.any(dim=2)
-        smooth = columns & (reference.amax(dim=(1, 2))[:, None] == 0)
+        smooth = columns & (reference.sum(dim=(1, 2))[:, None] == 0)
         terms = {
             "order": order_loss(anatomy.rows, columns),
             "curvature": curvature_loss(
@@ -152,11 +152,9 @@ class SDObjective(nn.Module):
     def _encode(self, image: Tensor, anatomy: Anatomy) -> tuple[Tensor, Topology, Style]:
         """The image, its spatial factors and its style, on the reconstruction's grid."""
         rows = functional.avg_pool1d(anatomy.rows, self.stride[1])
-        topology = self.network.engine(
-            rescale_coordinates(rows, 1 / self.stride[0]),
-            functional.avg_pool2d(anatomy.lesions, self.stride),
-        )
-        image = functional.avg_pool2d(image, self.stride)
+        pooled = functional.avg_pool2d(torch.cat([image, anatomy.lesions], dim=1), self.stride)
+        image, lesions = pooled[:, :1], pooled[:, 1:]
+        topology = self.network.engine(rescale_coordinates(rows, 1 / self.stride[0]), lesions)
         with autocast(image.device, enabled=self.amp):
             return image, topology, self.style_encoder(image, topology.factors)
 

@@ -70,7 +70,7 @@ class CompactUNet(Backbone):
             features = level(features)
             skips.append(features)
         skips.pop()
-        for narrow, decode in zip(self.narrow, self.decoder, strict=True):
+        for narrow, decode in zip(self.narrow, self.decoder):  # noqa: B905 (TorchScript)
             upsampled = functional.interpolate(narrow(features), scale_factor=2.0)
             features = decode(upsampled.add_(skips.pop()))
         return features
@@ -101,7 +101,8 @@ class EfficientUNet(Backbone):
         )
 
     def forward(self, image: Tensor) -> Tensor:
-        *skips, features = self.encoder(image)
+        skips = self.encoder(image)
+        features = skips.pop()
         for decode in self.decoder:
             upsampled = functional.interpolate(features, scale_factor=2.0)
             features = decode(torch.cat([upsampled, skips.pop()], dim=1))

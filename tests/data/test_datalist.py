@@ -1,0 +1,169 @@
+import json
+
+import numpy as np
+import pytest
+from scipy.io import savemat
+
+from monai_ext.data.curation import build_datalist, deal_folds
+from monai_ext.data.datalist import Entry, read_datalist
+from monai_ext.data.layouts import read_folder
+from monai_ext.data.phantom import simulate_eye
+from monai_ext.data.spreadsheet import read_spreadsheet
+from monai_ext.errors import InputError
+from monai_ext.geometry import Spacing
+from monai_ext.io.boundary_files import read_boundaries
+from monai_ext.io.label_maps import write_label_map
+from monai_ext.schemes import BOUNDARY_NAMES, HCMS_BOUNDARIES, LabelScheme
+from monai_ext.topology import layer_map
+
+SCHEME = LabelScheme(["ILM", "BM"], {"fluid": ["ILM", "BM"]})
+SCAN, TRUTH = simulate_eye(shape=(96, 40, 3), spacing=Spacing(7.0, 20.0, 200.0))
+ROWS = np.stack([TRUTH.boundaries[name] for name in BOUNDARY_NAMES])
+SHEET = """patient,scan,split,boundaries,mask_fluid,bscans,axial_um,lateral_um
+007,scans/a/od.nii.gz,train,labels/a/od/boundaries.npz,labels/a/od/fluid.nii.gz,0 2,7.5,20
+b,scans/b/od.nii.gz,validation,labels/b/od/boundaries.npz,,1-2,,
+c,scans/c/od.nii.gz,,,,,,
+"""
+
+
+@pytest.fixture
+def lab(tmp_path):
+    """Three patients, of whom the last is ungraded."""
+    for patient in "abc":
+        (tmp_path / "scans" / patient).mkdir(parents=True)
+        write_label_map(tmp_path / "scans" / patient / "od.nii.gz", SCAN.image, SCAN.geometry)
+    for patient in "ab":
+        labels = tmp_path / "labels" / patient / "od"
+        labels.mkdir(parents=True)
+        np.savez(labels / "boundaries.npz", names=BOUNDARY_NAMES, rows=ROWS.swapaxes(1, 2))
+        write_label_map(labels / "fluid.nii.gz", np.uint8(TRUTH.lesions["IRF"].mask), SCAN.geometry)
+    (tmp_path / "list.csv").write_text(SHEET)
+    return tmp_path
+
+
+def test_a_spreadsheet_becomes_a_list_that_moves_with_its_files(lab, tmp_path_factory):
+    summary = build_datalist([lab / "list.csv"], lab / "datalist.json", scheme=SCHEME)
+    assert {"3 scans of 3 patients", "  ILM: 4", "  fluid: 2"} <= set(summary.splitlines())
+    moved = lab.rename(tmp_path_factory.mktemp("elsewhere") / "lab")
+    graded, ungraded = read_datalist(moved / "datalist.json", split="train")
+    scan, annotation = graded.load()
+    assert (graded.patient, scan.geometry.spacing.axial_um) == ("007", 7.5)
+    assert annotation.lesions["fluid"].graded.tolist() == [True, False, True]
+    np.testing.assert_array_equal(annotation.boundaries["BM"], ROWS[-1] * [1, np.nan, 1])
+    assert ungraded.load()[1].grading_of("fluid") is None
+
+
+def test_a_folder_is_dealt_into_folds_by_patient(lab):
+    build_datalist([lab], lab / "datalist.json", scheme=SCHEME, folds=2)
+    held_out = [read_datalist(lab / "datalist.json", split="validation", fold=k) for k in (0, 1)]
+    assert sorted(case.patient for (case,) in held_out) == ["a", "b"]
+    assert len(read_datalist(lab / "datalist.json", split="train")) == 2
+    with pytest.raises(InputError, match="exists already"):
+        build_datalist([lab], lab / "datalist.json", scheme=SCHEME)
+
+
+def test_folds_spread_each_lesion_evenly():
+    entries = [Entry(patient=str(index // 2), scan=f"{index}.vol") for index in range(24)]
+    deal_folds(entries, {str(n): {"PED"} if n % 4 == 0 else set() for n in range(12)}, 3)
+    folds = {(int(entry.patient), entry.fold) for entry in entries}
+    assert sorted(fold for _, fold in folds) == [0] * 4 + [1] * 4 + [2] * 4
+    assert sorted(fold for patient, fold in folds if patient % 4 == 0) == [0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "\ufeff" + SHEET.replace("\n", "\r\n").replace("/", "\\"),
+        SHEET.replace(",", ";").replace("7.5", "7,5"),
+        "Graded in 2026,,\n\n" + SHEET + ",,,\n",
+        SHEET.replace("patient,scan", "Patient, Scan ").replace("mask_fluid", "Mask Fluid"),
+        SHEET.replace("0 2", '"0, 2"').replace("validation", "Val").replace(",,1", ",N/A,1"),
+    ],
+)
+def test_spreadsheets_as_people_save_them_read_alike(lab, text):
+    (lab / "saved.csv").write_text(text, newline="")
+    assert read_spreadsheet(lab / "saved.csv") == read_spreadsheet(lab / "list.csv")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("mask_fluid", "msk_fluid", "line 1: unknown column 'msk_fluid'"),
+        ("1-2", "2-Jan", "line 3: '2-Jan' is not a list"),
+        ("1-2", "1-3", "between 0 and 2"),
+        ("validation", "holdout", "line 3: split"),
+        ("\nb,", "\n007,", "one patient is in two splits"),
+        ("b,scans/b", "b,scans/a", "one patient is in two splits"),
+        ("labels/a/od/fluid.nii.gz", "", "nothing grades fluid"),
+        ("labels/a/od/fluid.nii.gz", "scans/a/od.nii.gz", "which of them mark this class"),
+        ("scans/c/od", "scans/c/os", r"os\.nii\.gz"),
+    ],
+)
+def test_mistakes_are_named_and_nothing_is_written(lab, old, new, message):
+    (lab / "list.csv").write_text(SHEET.replace(old, new))
+    with pytest.raises(InputError, match=message):
+        build_datalist([lab / "list.csv"], lab / "datalist.json", scheme=SCHEME)
+    assert not (lab / "datalist.json").exists()
+
+
+def test_labels_of_another_shape_or_without_a_scan_are_refused(lab):
+    write_label_map(lab / "labels/a/od/fluid.nii.gz", SCAN.image[:50] * 0, SCAN.geometry)
+    with pytest.raises(InputError, match=r"fluid\.nii\.gz"):
+        build_datalist([lab], lab / "datalist.json", scheme=SCHEME)
+    (lab / "labels/a/od").rename(lab / "labels/a/os")
+    with pytest.raises(InputError, match="no scan has"):
+        read_folder(lab)
+
+
+def test_a_misspelt_key_in_a_list_is_refused(tmp_path):
+    content = {"format_version": 1, "cases": [{"patient": 1, "scan": "a.vol", "lesion": {}}]}
+    (tmp_path / "list.json").write_text(json.dumps(content))
+    with pytest.raises(InputError, match=r"list\.json: cases\.0\.lesion"):
+        read_datalist(tmp_path / "list.json", split="train")
+
+
+def test_public_sets_are_recognised_as_distributed(tmp_path):
+    for name in (
+        "duke/2015_BOE_Chiu/Subject_07.mat",
+        "hcms/vol/hc01_spectralis_macula_v1_s1_R.vol",
+        "hcms/delineation/hc01_spectralis_macula_v1_s1_R.mat",
+        "retouch/Cirrus/TRAIN001/oct.mhd",
+        "retouch/Cirrus/TRAIN001/reference.mhd",
+        "retouch/Test/TEST001/oct.mhd",
+    ):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).touch()
+    (duke,), (hcms,) = read_folder(tmp_path / "duke"), read_folder(tmp_path / "hcms")
+    assert (duke.patient, duke.duke_grader) == ("duke-7", 1)
+    assert (hcms.patient, hcms.boundaries.file.parent.name) == ("hcms-hc01", "delineation")
+    graded, ungraded = read_folder(tmp_path / "retouch")
+    assert {name: mask.values for name, mask in graded.lesions.items()} == {
+        "IRF": [1],
+        "SRF": [2],
+        "PED": [3],
+    }
+    assert not ungraded.lesions
+
+
+def test_both_hcms_formats_are_one_based(tmp_path):
+    expected = np.arange(9.0)[:, None, None] * 5 + np.arange(40)[:, None] / 10 + np.arange(3)
+    points = (expected + 1).transpose(1, 2, 0).copy()
+    points[5, 1, 0] = 0
+    cells = np.empty((3, 11), dtype=object)
+    for bscan, column in np.ndindex(cells.shape):
+        x = np.array([0, 13, 25, 39] if column not in (2, 10) else [], dtype=int)
+        surface = min(column - (column > 2), 8)
+        cells[bscan, column] = np.column_stack([x, expected[surface, x, bscan]]) + 1
+    savemat(tmp_path / "dense.mat", {"bd_pts": points})
+    savemat(tmp_path / "sparse.mat", {"control_pts": cells})
+    dense, sparse = (read_boundaries(tmp_path / n, SCAN, ()) for n in ("dense.mat", "sparse.mat"))
+    assert tuple(dense) == HCMS_BOUNDARIES
+    np.testing.assert_allclose(list(sparse.values()), expected, atol=1e-4)
+    expected[0, 5, 1] = np.nan
+    np.testing.assert_allclose(list(dense.values()), expected, atol=1e-4)
+
+
+def test_a_layer_map_gives_boundaries_to_half_a_pixel(tmp_path):
+    write_label_map(tmp_path / "layers.nii.gz", layer_map(ROWS, 96), SCAN.geometry)
+    boundaries = read_boundaries(tmp_path / "layers.nii.gz", SCAN, BOUNDARY_NAMES)
+    np.testing.assert_allclose(list(boundaries.values()), ROWS, atol=0.51)

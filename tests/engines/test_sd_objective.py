@@ -1,0 +1,76 @@
+import pytest
+import torch
+
+from monai_ext.data.prepared import prepare_cases
+from monai_ext.data.public import simulated_cases
+from monai_ext.engines.sd_objective import SDObjective
+from monai_ext.networks.backbones import CompactUNet
+from monai_ext.networks.sd_retinanet import SDRetinaNet
+from monai_ext.schemes import LabelScheme
+
+BOUNDARIES = ["ILM", "IS/OS", "BM"]
+SCHEME = LabelScheme(BOUNDARIES, {"IRF": ["ILM", "IS/OS"], "SRF": ["IS/OS", "BM"]})
+UNSUPERVISED = {"order", "curvature", "lesion_position", "reconstruction", "style_kl"}
+
+
+def make_objective(scheme, folder):
+    torch.manual_seed(0)
+    cases = simulated_cases(1, shape=(64, 48, 1), spacing_um=(30, 125, 250))
+    prepared = prepare_cases(cases, scheme=scheme, spacing_um=(30, 125), cache_dir=folder)
+    network = SDRetinaNet(backbone=CompactUNet(channels=(8, 8), depths=(0, 1)), scheme=scheme)
+    return SDObjective(network=network, scheme=scheme, cases=prepared, amp=False)
+
+
+def mixed_batch():
+    """Fully labelled, layers only, lesions only, one class, and unlabelled."""
+    torch.manual_seed(1)
+    rows = torch.tensor([10.0, 20.0, 30.0]).view(1, 3, 1) + torch.rand(5, 3, 24)
+    rows[2:] = torch.nan
+    inside = torch.ones(5, 1, 40, 24, dtype=torch.bool)
+    inside[:, :, :3] = False
+    return {
+        "image": torch.rand(5, 1, 40, 24),
+        "rows": rows,
+        "lesions": (torch.rand(5, 2, 40, 24) > 0.9).float(),
+        "graded": torch.tensor([[1, 1], [0, 0], [1, 1], [1, 0], [0, 0]], dtype=torch.bool),
+        "inside": inside,
+    }
+
+
+def terms_and_gradient(objective, batch):
+    torch.manual_seed(2)
+    objective.zero_grad()
+    terms = objective(batch)
+    sum(terms.values()).backward()
+    return terms, torch.cat([parameter.grad.flatten() for parameter in objective.parameters()])
+
+
+@pytest.mark.parametrize("filler", [0.0, 1.0, torch.nan])
+def test_ungraded_and_padded_labels_change_no_loss_or_gradient(tmp_path, filler):
+    objective, batch = make_objective(SCHEME, tmp_path), mixed_batch()
+    terms, gradient = terms_and_gradient(objective, batch)
+    assert set(terms) == UNSUPERVISED | {"kl", "position", "dice", "lesion_reach"}
+    assert gradient.isfinite().all()
+    batch["lesions"][~batch["graded"]] = filler
+    batch["lesions"][:, :, :3] = filler
+    changed_terms, changed_gradient = terms_and_gradient(objective, batch)
+    assert changed_terms == terms
+    assert changed_gradient.equal(gradient)
+
+
+def test_unlabelled_bscans_alone_train_both_heads(tmp_path):
+    objective, batch = make_objective(SCHEME, tmp_path), mixed_batch()
+    batch["rows"][:], batch["graded"][:] = torch.nan, False
+    batch |= {"affine_image": batch["image"].flip(3), "restyled_image": batch["image"] ** 2}
+    terms, _ = terms_and_gradient(objective, batch)
+    assert set(terms) == UNSUPERVISED | {"triplet"}
+    assert objective.network.boundary_head.output.weight.grad.any()
+    assert objective.network.lesion_head.output.weight.grad.any()
+
+
+def test_a_scheme_may_have_no_lesions(tmp_path):
+    batch = mixed_batch()
+    batch |= {"lesions": batch["lesions"][:, :0], "graded": batch["graded"][:, :0]}
+    terms = make_objective(LabelScheme(BOUNDARIES), tmp_path)(batch)
+    assert set(terms) == UNSUPERVISED | {"kl", "position"}
+    assert all(term.isfinite() for term in terms.values())
