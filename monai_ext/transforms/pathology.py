@@ -88,6 +88,12 @@ class _RandPathologyd(RandomizableTransform):
     def _random_centre(self) -> float:
         return self.R.uniform(self.window[0] + 12, self.window[1] - 12)
 
+    def _set_thickness(self, sample: Sample, rows: np.ndarray, thickness: np.ndarray) -> np.ndarray:
+        """Stack layers of the new `thickness` on the deepest boundary; return their boundaries."""
+        moved = np.vstack([rows[-1] - thickness[::-1].cumsum(axis=0)[::-1], rows[-1]])
+        move_knots(sample, rows, moved, self.R)
+        return moved
+
     def _paint(self, sample: Sample, mask: np.ndarray, level: float, lesion: str) -> None:
         """Fill `mask` with a grey level and label it as `lesion`, or as a union that holds it."""
         opacity = gaussian_filter(mask.astype(np.float32), (0.8, 0.4))
@@ -103,6 +109,17 @@ class _RandPathologyd(RandomizableTransform):
         middle = (rows[outer - 1] + rows[outer]) / 2
         middle = middle.astype(int).clip(0, sample["image"].shape[1] - 1)
         return float(np.median(sample["image"][0, middle, self.columns]))
+
+
+class RandLayerThicknessd(_RandPathologyd):
+    """Thicken or thin each layer locally, the nerve fibres most, as eyes and atrophy do."""
+
+    def _edit(self, sample: Sample, rows: np.ndarray) -> np.ndarray:
+        thickness = np.diff(rows, axis=0)
+        for index, layer in enumerate(thickness):
+            change = self.R.uniform(-0.5, 1.1) if index == 0 else self.R.triangular(-0.6, 0, 0.5)
+            layer *= np.exp(change * self._bump(self._random_centre(), self.R.uniform(15, 120)))
+        return self._set_thickness(sample, rows, thickness)
 
 
 class RandEdemad(_RandPathologyd):
@@ -122,20 +139,19 @@ class RandEdemad(_RandPathologyd):
         dome = self._bump(centre, uniform(15, 70))
         inner_gain = dome * max(uniform(-25, 70), 0)
         tall = np.zeros_like(dome)
-        if self.R.rand() < 0.4:
-            tall = np.sqrt(1 - self._distance(centre + uniform(-4, 4), uniform(5, 22)) ** 2)
+        if self.R.rand() < 0.5:
+            tall = np.sqrt(1 - self._distance(centre + uniform(-4, 4), uniform(6, 28)) ** 2)
             inner_gain += dome**2 * uniform(10, 50)
         thickness[outer] += outer_gain
         thickness[inner] += inner_gain
         # A tall cyst grows at its neighbours' expense, pushing the outer plexiform layer down.
         squeeze = np.zeros_like(thickness)
         squeeze[:inner] = np.maximum(tall * uniform(0.4, 0.9), dome * inner_gain / 160)
-        squeeze[inner + 1 : outer + 1] = tall * uniform(0.2, 0.85)
+        squeeze[inner + 1 : outer + 1] = tall * uniform(0.3, 0.9)
         taken = thickness * squeeze
         thickness -= taken
         thickness[inner] += taken.sum(axis=0)
-        moved = np.vstack([rows[-1] - thickness[::-1].cumsum(axis=0)[::-1], rows[-1]])
-        move_knots(sample, rows, moved, self.R)
+        moved = self._set_thickness(sample, rows, thickness)
 
         depth = np.arange(sample["image"].shape[1])[:, None]
         cysts = np.zeros(sample["image"].shape[1:], dtype=bool)
