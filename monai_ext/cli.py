@@ -82,6 +82,31 @@ def build_parser() -> argparse.ArgumentParser:
     )
     _add_output(compare)
     _add_moved_scans(compare)
+
+    datalist = command("datalist", "build and check a data list for training", _datalist)
+    datalist.add_argument(
+        "sources", nargs="+", metavar="SOURCE", help="a folder, a CSV file or a data list"
+    )
+    datalist.add_argument("-o", "--output", required=True, metavar="FILE", help="the list to write")
+    datalist.add_argument(
+        "--bundle",
+        default="sd_retinanet",
+        metavar="NAME_OR_DIR",
+        help="the bundle whose label scheme must be graded (default sd_retinanet)",
+    )
+    datalist.add_argument("--folds", type=int, default=5, metavar="N", help="default 5")
+
+    for name, summary, run in (
+        ("copy", "copy a bundle out for training", _copy),
+        ("export", "export a bundle's network to TorchScript and ONNX", _export),
+    ):
+        from_bundle = command(name, summary, run)
+        from_bundle.add_argument("bundle", metavar="NAME_OR_DIR")
+        _add_output(from_bundle)
+
+    mlflow = command("mlflow", "open a training run in the MLflow UI", _mlflow)
+    mlflow.add_argument("run_dir", metavar="RUN", help="the run's output folder")
+    mlflow.add_argument("--port", type=int, default=5000, metavar="N", help="default 5000")
     return parser
 
 
@@ -147,6 +172,31 @@ def _measure(**options: Any) -> None:
 
 def _compare(**options: Any) -> None:
     print(monai_ext.compare(**options))
+
+
+def _datalist(bundle: str, **options: Any) -> None:
+    from monai_ext.data.curation import build_datalist
+    from monai_ext.inference.bundles import build, load_bundle
+
+    print(build_datalist(scheme=build(load_bundle(bundle, "train.json"), "scheme"), **options))
+
+
+def _copy(**options: Any) -> None:
+    from monai_ext.inference.bundles import copy_bundle
+
+    print(copy_bundle(**options))
+
+
+def _export(**options: Any) -> None:
+    from monai_ext.inference.export import export_bundle
+
+    print(*export_bundle(**options), sep="\n")
+
+
+def _mlflow(**options: Any) -> None:
+    from monai_ext.engines.tracking_store import serve_ui
+
+    serve_ui(**options)
 
 
 def _print_outcomes(outcomes: Sequence["Outcome"]) -> None:

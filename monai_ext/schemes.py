@@ -64,6 +64,12 @@ class LabelScheme:
         return [(index(top), index(bottom)) for top, bottom in self.lesions.values()]
 
     @property
+    def channel_names(self) -> list[str]:
+        """What each channel of the network's output is."""
+        regions = ["vitreous", *self.layer_labels, "choroid"] if self.boundaries else ["background"]
+        return [*regions, *self.lesions]
+
+    @property
     def layer_labels(self) -> dict[str, int]:
         """The value of each layer in label maps. Layer b lies below the b-th boundary."""
         pairs = zip(self.boundaries, self.boundaries[1:], strict=False)

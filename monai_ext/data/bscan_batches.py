@@ -1,5 +1,6 @@
 """Batches of augmented B-scans that mix full, partial and no labels."""
 
+import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
@@ -14,9 +15,10 @@ from monai_ext.errors import InputError
 RESTYLE_ATTEMPTS = 50
 
 
-def count_labelled(cases: Sequence[PreparedCase]) -> int:
-    """How many B-scans have any label, for counting epochs over them as the paper does."""
-    return int(_pools(cases)["labelled"].sum())
+def steps_per_pass(cases: Sequence[PreparedCase], streams: Mapping[str, int]) -> int:
+    """The steps that draw as many labelled B-scans as there are: the paper's epoch."""
+    per_step = sum(count for name, count in streams.items() if name != "unlabelled")
+    return math.ceil(_pools(cases)["labelled"].sum() / per_step)
 
 
 def _pools(cases: Sequence[PreparedCase]) -> dict[str, np.ndarray]:

@@ -3,7 +3,6 @@
 import json
 import logging
 import math
-import shutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -92,12 +91,25 @@ class RunFolder:
         logger.info("Resuming after epoch %d", checkpoint["epoch"])
 
     def _write_configs(self) -> None:
+        """Copy the bundle's configs, made to describe the model being trained."""
         configs = self.folder / "configs"
-        shutil.copytree(self.bundle_root / "configs", configs, dirs_exist_ok=True)
-        for path in (configs / "inference.json", configs / "train.json"):
-            shipped = json.loads(path.read_text(encoding="utf-8"))
-            own = {key: self.config[key] for key in MODEL_KEYS if key in self.config}
-            path.write_text(json.dumps(shipped | own, indent=2) + "\n")
+        configs.mkdir(parents=True, exist_ok=True)
+        own = {key: self.config[key] for key in MODEL_KEYS if key in self.config}
+        for source in (self.bundle_root / "configs").iterdir():
+            text = source.read_text(encoding="utf-8-sig")
+            if source.name in ("inference.json", "train.json"):
+                text = json.dumps(json.loads(text) | own, indent=2)
+            elif source.name == "metadata.json":
+                text = json.dumps(self._describe(json.loads(text)), indent=2)
+            (configs / source.name).write_text(text, encoding="utf-8")
+
+    def _describe(self, metadata: dict[str, Any]) -> dict[str, Any]:
+        names = self.validator.segmenter.scheme.channel_names
+        output = metadata["network_data_format"]["outputs"]["pred"]
+        output.update(num_channels=len(names), channel_def=dict(enumerate(names)))
+        classes = ", ".join(names)
+        own = {"data_source": "Own training", "label_classes": classes, "pred_classes": classes}
+        return metadata | own
 
     def _end_epoch(self, trainer: ObjectiveTrainer) -> None:
         if idist.get_rank() == 0:

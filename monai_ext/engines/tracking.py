@@ -11,6 +11,7 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric, Param
 from monai.networks.utils import eval_mode
 
+from monai_ext.engines.tracking_store import store_uri
 from monai_ext.engines.trainer import ObjectiveTrainer
 
 LONGEST_PARAMETER = 6000
@@ -54,7 +55,7 @@ class MLflowTracker:
 
     def _start(self, trainer: ObjectiveTrainer) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
-        self.client = MlflowClient(self.tracking_uri or f"sqlite:///{self.folder / 'mlflow.db'}")
+        self.client = MlflowClient(self.tracking_uri or store_uri(self.folder))
         if experiment := self.client.get_experiment_by_name(self.experiment):
             experiment_id = experiment.experiment_id
         else:

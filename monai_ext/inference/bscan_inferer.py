@@ -3,29 +3,63 @@
 import torch
 from monai.inferers.inferer import Inferer
 from torch import Tensor
+from torch.nn import functional
 
-from monai_ext.networks.sd_retinanet import SDRetinaNet, expected_rows
+from monai_ext.networks.decoding import locate_boundaries
+from monai_ext.networks.folding import fold_batch_norms
+from monai_ext.networks.sd_retinanet import SDRetinaNet
 from monai_ext.precision import autocast
 from monai_ext.transforms.working_grid import Prediction
 
+# The band is found in blocks of these rows and columns, brighter on average than this grey level.
+BLOCK = (8, 8)
+TISSUE_LEVEL = 80
+MARGIN_ROWS = 24
+# Whole strides of the network, so that it samples a band as it does the whole B-scan.
+BAND_STEP = 32
+# A band is too tight if a boundary comes this near to one of its cut edges.
+CLEARANCE_ROWS = 8
+
+
+def bright_band(bscan: Tensor) -> slice:
+    """The rows of a working B-scan ``(1, 1, h, w)`` in [0, 1] that hold tissue, with a margin."""
+    height = bscan.shape[2]
+    brightest = functional.avg_pool2d(bscan, BLOCK)[0, 0].amax(dim=1)
+    tissue = (brightest * 255 > TISSUE_LEVEL).nonzero()[:, 0] * BLOCK[0]
+    if not len(tissue):
+        return slice(0, height)
+    top, bottom = int(tissue[0]) - MARGIN_ROWS, int(tissue[-1]) + MARGIN_ROWS
+    first_step, last_step = top // BAND_STEP, bottom // BAND_STEP + 1
+    return slice(max(first_step * BAND_STEP, 0), min(last_step * BAND_STEP, height))
+
 
 class BScanInferer(Inferer):
-    """Predict each B-scan of a uint8 volume ``(D, h, w)`` on its own."""
+    """Predict each B-scan of a uint8 volume ``(D, h, w)`` on its own.
 
-    def __init__(self, *, batch_size: int = 2, amp: bool = True) -> None:
-        self.batch_size = batch_size
+    The network sees only the band of rows that holds tissue, or all of them if the retina that it
+    finds reaches the band's edge.
+    """
+
+    def __init__(self, *, amp: bool = True) -> None:
         self.amp = amp
 
     def __call__(self, inputs: Tensor, network: SDRetinaNet) -> Prediction:  # type: ignore[override]
-        parts = []
-        for bscans in inputs.split(self.batch_size):
-            with autocast(inputs.device, enabled=self.amp):
-                boundary_logits, lesion_logits = network.logits(bscans[:, None] / 255)
-            probabilities = boundary_logits.softmax(dim=2)
-            rows = expected_rows(probabilities)
-            offsets = (
-                torch.arange(inputs.shape[1], device=inputs.device)[:, None] - rows[:, :, None]
-            )
-            spread = (probabilities * offsets**2).sum(dim=2).sqrt()
-            parts.append((lesion_logits.softmax(dim=1)[:, 1:].half(), rows, spread))
+        network = fold_batch_norms(network)
+        # One context for the volume, so that the weights are cast once.
+        with autocast(inputs.device, enabled=self.amp):
+            parts = [self._predict(network, bscan[None, None] / 255) for bscan in inputs]
         return Prediction(*(torch.cat(part).cpu() for part in zip(*parts, strict=True)))
+
+    def _predict(
+        self, network: SDRetinaNet, bscan: Tensor, band: slice | None = None
+    ) -> tuple[Tensor, Tensor, Tensor]:
+        height, band = bscan.shape[2], band or bright_band(bscan)
+        boundary_logits, lesion_logits = network.logits(bscan[:, :, band])
+        with autocast(bscan.device, enabled=False):
+            rows, spread = locate_boundaries(boundary_logits)
+            lesions = lesion_logits.softmax(dim=1)[:, 1:].half()
+        rows += band.start
+        cuts_top = band.start > 0 and rows.min() < band.start + CLEARANCE_ROWS
+        if cuts_top or (band.stop < height and rows.max() > band.stop - CLEARANCE_ROWS):
+            return self._predict(network, bscan, slice(0, height))
+        return functional.pad(lesions, (0, 0, band.start, height - band.stop)), rows, spread

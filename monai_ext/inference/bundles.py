@@ -1,5 +1,6 @@
 """Finding and loading bundles."""
 
+import shutil
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -21,6 +22,15 @@ def find_bundle(name_or_dir: str | Path) -> Path:
             "or a folder that holds configs/inference.json"
         )
     return folder.resolve()
+
+
+def copy_bundle(bundle: str | Path, output_dir: str | Path) -> Path:
+    """Copy a bundle to a new folder, where its configs can be edited and run."""
+    source = find_bundle(bundle)
+    try:
+        return shutil.copytree(source, Path(output_dir))
+    except OSError as error:
+        raise InputError(f"{output_dir}: {error.strerror or error}; choose a new folder") from error
 
 
 def load_bundle(

@@ -6,8 +6,9 @@ MONAI tells a config neither its own folder nor its overrides, so both are read 
 import inspect
 import json
 import re
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from monai.bundle.config_parser import ConfigParser
 from monai.bundle.workflows import ConfigWorkflow
@@ -15,27 +16,28 @@ from monai.bundle.workflows import ConfigWorkflow
 from monai_ext.errors import InputError, show_input_errors_in_one_line
 from monai_ext.inference.bundles import find_bundle
 
+Caller = TypeVar("Caller")
+
 BASE_CONFIGS = ("train.json", "evaluate.json", "inference.json")
+# Groups whose keys are the user's to choose.
+FREE_GROUPS = ("_meta_", "lesions", "streams")
 
 
-def _running_workflow() -> ConfigWorkflow | None:
+def _callers(kind: type[Caller]) -> Iterator[Caller]:
     owners = (frame.frame.f_locals.get("self") for frame in inspect.stack(context=0))
-    return next((owner for owner in owners if isinstance(owner, ConfigWorkflow)), None)
+    return (owner for owner in owners if isinstance(owner, kind))
 
 
 def bundle_root(shipped_name: str) -> str:
     """The bundle whose config is running, so that a copy uses its own weights."""
-    workflow = _running_workflow()
+    workflow = next(_callers(ConfigWorkflow), None)
     root = workflow.config_root_path.resolve().parent if workflow else find_bundle(shipped_name)
     return str(root)
 
 
 def running_config() -> dict[str, Any]:
     """The running config as plain data, with its overlays and overrides merged."""
-    workflow = _running_workflow()
-    if workflow is None:
-        raise InputError("run this config with `python -m monai.bundle run` or a ConfigWorkflow")
-    return json.loads(json.dumps(workflow.parser.get(), default=str))
+    return json.loads(json.dumps(next(_callers(ConfigParser)).get(), default=str))
 
 
 def start_run(root: str) -> None:
@@ -43,7 +45,15 @@ def start_run(root: str) -> None:
     show_input_errors_in_one_line()
     config = running_config()
     bases = [path for name in BASE_CONFIGS if (path := Path(root, "configs", name)).is_file()]
-    known = {key for path in bases for key in ConfigParser.load_config_file(path)}
-    referenced = set(re.findall(r"[@%](\w+)", json.dumps(config)))
-    if unknown := sorted(set(config) - known - referenced - {"_meta_", "finalize"}):
+    known = {key for path in bases for key in _settings(ConfigParser.load_config_file(path))}
+    known |= {"_meta_", "finalize", *re.findall(r"[@%]([\w#]+)", json.dumps(config))}
+    if unknown := [key for key in _settings(config) if key not in known]:
         raise InputError(f"unknown setting {', '.join(unknown)}; check the spelling")
+
+
+def _settings(config: Mapping[str, Any]) -> Iterator[str]:
+    """Top-level keys and those of plain groups. Components check their own arguments."""
+    for key, value in config.items():
+        yield key
+        if isinstance(value, dict) and "_target_" not in value and key not in FREE_GROUPS:
+            yield from (f"{key}#{inner}" for inner in value)

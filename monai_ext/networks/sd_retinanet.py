@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from monai_ext.networks.backbones import Backbone, conv_block
+from monai_ext.networks.decoding import expected_rows
 from monai_ext.schemes import LabelScheme
 from monai_ext.topology import TopologyEngine
 
@@ -26,12 +27,6 @@ class Anatomy(NamedTuple):
     log_probabilities: Tensor
     rows: Tensor
     lesions: Tensor
-
-
-def expected_rows(probabilities: Tensor) -> Tensor:
-    """The mean row ``(N, S, W)`` of distributions ``(N, S, H, W)``."""
-    rows = torch.arange(probabilities.shape[2], device=probabilities.device)
-    return (probabilities * rows[:, None]).sum(dim=2)
 
 
 class SDRetinaNet(nn.Module):

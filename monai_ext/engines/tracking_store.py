@@ -1,0 +1,24 @@
+"""The MLflow store inside a run's folder."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+from monai_ext.errors import InputError
+
+STORE = "mlflow.db"
+
+
+def store_uri(run_dir: Path) -> str:
+    """The tracking URI of a run's own SQLite store."""
+    return f"sqlite:///{run_dir.resolve() / STORE}"
+
+
+def serve_ui(run_dir: str | Path, *, port: int) -> None:
+    """Serve the MLflow UI on 127.0.0.1 until interrupted, with its usage reporting off."""
+    if not Path(run_dir, STORE).is_file():
+        raise InputError(f"{run_dir}: it holds no {STORE}; give a training run's output folder")
+    options = ["--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
+    store = ["--backend-store-uri", store_uri(Path(run_dir))]
+    if subprocess.run([sys.executable, "-m", "mlflow", "ui", *store, *options]).returncode:
+        raise InputError(f"the MLflow UI stopped; if port {port} is taken, choose another --port")

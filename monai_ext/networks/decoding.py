@@ -1,0 +1,25 @@
+"""From each column's distribution over rows to a boundary."""
+
+import torch
+from torch import Tensor
+
+
+def expected_rows(probabilities: Tensor) -> Tensor:
+    """The mean row ``(N, S, W)`` of distributions ``(N, S, H, W)``."""
+    rows = torch.arange(probabilities.shape[2], device=probabilities.device)
+    return (probabilities * rows[:, None]).sum(dim=2)
+
+
+def locate_boundaries(logits: Tensor, reach: float = 2.0) -> tuple[Tensor, Tensor]:
+    """Each boundary's row and standard deviation ``(N, S, W)`` from logits ``(N, S, H, W)``.
+
+    The row is the mean, held within `reach` rows of the median: a faint second peak far away, under
+    a shadow or in the vitreous, would otherwise pull it into a spike.
+    """
+    probabilities = logits.softmax(dim=2)
+    rows = torch.arange(logits.shape[2], device=logits.device, dtype=logits.dtype)
+    mean, mean_square = (torch.stack([rows, rows**2]) @ probabilities).unbind(dim=2)
+    cumulative = probabilities.transpose(2, 3).contiguous().cumsum(dim=3)
+    median = (cumulative < 0.5).sum(dim=3, dtype=torch.int16).to(logits.dtype)
+    located = mean.clamp(median - reach, median + reach)
+    return located, (mean_square - mean**2).clamp(min=0).sqrt()

@@ -1,0 +1,107 @@
+"""The 2D bundle with its shipped weights."""
+
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+from monai.bundle import ckpt_export, create_workflow, verify_net_in_out
+
+from monai_ext.cli import main
+from monai_ext.data.phantom import simulate_eye
+from monai_ext.engines.run_folder import MODEL_KEYS
+from monai_ext.geometry import Spacing
+from monai_ext.inference.bundles import copy_bundle, find_bundle, load_segmenter
+from monai_ext.io.label_maps import write_label_map
+from monai_ext.metrics.boundary_error import BoundaryError
+from monai_ext.metrics.overlap import LesionOverlap
+from monai_ext.networks.folding import fold_batch_norms
+from monai_ext.volume import Scan
+
+ROOT = find_bundle("sd_retinanet")
+INFERENCE, METADATA = (str(ROOT / "configs" / name) for name in ("inference.json", "metadata.json"))
+EYE = simulate_eye(shape=(400, 300, 2), spacing=Spacing(4.8, 20.0, 200.0), lesions=("IRF", "SRF"))
+
+
+@pytest.fixture(scope="module")
+def segmenter():
+    return load_segmenter("sd_retinanet", device="cpu")
+
+
+def test_the_bundle_follows_the_model_zoo(tmp_path):
+    verify_net_in_out("network_def", METADATA, INFERENCE, device="cpu")
+    assert create_workflow(config_file=INFERENCE, workflow_type="infer").check_properties() == []
+    exported = tmp_path / "model.ts"
+    ckpt_export("network_def", exported, ROOT / "models" / "model.pt", METADATA, INFERENCE)
+    assert torch.jit.load(exported)(torch.rand(1, 1, 70, 45)).shape == (1, 10, 70, 45)
+
+
+def test_training_inference_and_metadata_describe_one_model(segmenter):
+    train, inference, metadata = (
+        json.loads((ROOT / "configs" / f"{name}.json").read_text())
+        for name in ("train", "inference", "metadata")
+    )
+    assert [train[key] for key in MODEL_KEYS] == [inference[key] for key in MODEL_KEYS]
+    channels = metadata["network_data_format"]["outputs"]["pred"]["channel_def"]
+    assert list(channels.values()) == segmenter.scheme.channel_names
+
+
+def test_the_shipped_weights_segment_an_unseen_simulated_eye(segmenter):
+    result = segmenter(EYE.scan)
+    assert BoundaryError().compare(result, EYE.annotation, EYE.scan.geometry)["mad_um"] < 8
+    assert LesionOverlap().compare(result, EYE.annotation, EYE.scan.geometry)["dice/fluid"] > 0.8
+
+
+def test_a_bscan_gives_the_same_result_alone(segmenter):
+    alone = segmenter(Scan(EYE.scan.image[..., 1:], EYE.scan.geometry))
+    np.testing.assert_array_equal(alone.rows, segmenter(EYE.scan).rows[..., 1:])
+
+
+def test_the_fast_path_agrees_with_the_plain_network(segmenter, monkeypatch):
+    image = torch.rand(1, 1, 64, 48)
+    folded = fold_batch_norms(segmenter.network)
+    plain = segmenter.network.eval().logits(image)
+    torch.testing.assert_close(folded.logits(image), plain, atol=1e-3, rtol=1e-3)
+    fast = segmenter(EYE.scan)
+    monkeypatch.setattr("monai_ext.inference.bscan_inferer.MARGIN_ROWS", 10_000)
+    slow = load_segmenter("sd_retinanet", device="cpu", amp=False)(EYE.scan)
+    assert np.abs(fast.rows - slow.rows).mean() < 0.1
+
+
+@pytest.mark.parametrize("shape", [(1, 1, 1), (7, 300, 2), (901, 33, 1)])
+def test_any_size_gives_finite_ordered_boundaries(segmenter, shape):
+    result = segmenter(Scan(np.random.default_rng(0).integers(0, 255, shape, dtype=np.uint8)))
+    assert result.rows.shape == (8, *shape[1:])
+    assert result.lesions.shape == shape
+    assert (np.diff(result.rows, axis=0) >= 0).all()
+    assert np.isfinite(result.uncertainty_rows).all()
+
+
+def test_the_bundle_runner_writes_what_the_command_does(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "scans").mkdir()
+    write_label_map("scans/eye.nii.gz", EYE.scan.image, EYE.scan.geometry)
+    assert main(["segment", "scans", "-o", "command"]) == 0
+    create_workflow(config_file=INFERENCE, dataset_dir="scans", output_dir="runner").run()
+    for name in ("measurements.csv", "eye/measurements.json", "eye/lesions.nii.gz"):
+        assert (tmp_path / "command" / name).read_bytes() == (
+            tmp_path / "runner" / name
+        ).read_bytes()
+
+
+def test_a_copy_without_weights_fails_in_one_line_through_both_interfaces(tmp_path, capsys):
+    copy = copy_bundle("sd_retinanet", tmp_path / "copy")
+    (copy / "models" / "model.pt").unlink()
+    scan = tmp_path / "eye.nii.gz"
+    write_label_map(scan, EYE.scan.image, EYE.scan.geometry)
+    assert main(["segment", str(scan), "-o", str(tmp_path / "out"), "--bundle", str(copy)]) == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert "model.pt: the weights are missing" in line
+    options = ["--config_file", copy / "configs" / "inference.json", "--dataset_dir", scan]
+    command = [sys.executable, "-m", "monai.bundle", "run", *options]
+    run = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
+    assert run.returncode == 1
+    assert run.stderr.splitlines()[-1] == line
+    assert "Traceback" not in run.stderr

@@ -1,0 +1,167 @@
+"""The 2D bundle's training configs, run on tiny simulated eyes."""
+
+import json
+
+import pytest
+import torch
+from ignite.engine import Events
+from mlflow import MlflowClient
+from monai.bundle import create_workflow
+
+from monai_ext.errors import InputError, find_input_error
+from monai_ext.inference.bundles import find_bundle, load_segmenter
+from monai_ext.schemes import BOUNDARY_NAMES
+
+CONFIGS = find_bundle("sd_retinanet") / "configs"
+TINY_NETWORK = {
+    "network_def#backbone#channels": [16, 16, 24],
+    "network_def#backbone#depths": [0, 1, 1],
+    "working_spacing_um": [15, 125],
+}
+
+
+def eyes(count, first_seed, **options):
+    shape = {"shape": [128, 48, 4], "spacing_um": [15, 125, 400]}
+    target = "monai_ext.data.public.simulated_cases"
+    return {"_target_": target, "count": count, "first_seed": first_seed, **shape, **options}
+
+
+@pytest.fixture(scope="module")
+def store(tmp_path_factory):
+    return f"sqlite:///{tmp_path_factory.mktemp('store') / 'mlflow.db'}"
+
+
+@pytest.fixture
+def start(store, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def start(name, *overlays, configs=CONFIGS, network=TINY_NETWORK, **overrides):
+        settings = {
+            "output_dir": str(tmp_path / name),
+            "tracking_uri": store,
+            "labelled": eyes(6, 0),
+            "unlabelled": eyes(2, 50, labelled=False),
+            "train_cases": "$@labelled + @unlabelled",
+            "val_cases": eyes(2, 90),
+            "affine#size": [96, 48],
+            "streams": {"layers": 3, "unlabelled": 1},
+            "epochs": 3,
+            "steps_per_epoch": 2,
+            "val_interval": 1,
+            "device": "cpu",
+        }
+        files = [str(configs / file) for file in ("train.json", *overlays)]
+        return create_workflow(config_file=files, **settings | network | overrides)
+
+    return start
+
+
+def tracked(store, folder):
+    client = MlflowClient(store)
+    runs = client.search_runs([client.get_experiment_by_name("sd_retinanet").experiment_id])
+    (run,) = [run for run in runs if run.data.tags["output_dir"] == str(folder)]
+    return client, run
+
+
+def failure(action):
+    with pytest.raises((InputError, RuntimeError)) as caught:
+        action()
+    return str(find_input_error(caught.value))
+
+
+def test_the_model_learns_is_tracked_and_becomes_a_bundle(start, store, tmp_path):
+    workflow = start("run", steps_per_epoch=50, learning_rate=0.01, deformations=[], amp=False)
+    assert workflow.check_properties() == []
+    validator = workflow.parser.get_parsed_content("validate#evaluator")
+    validator.run()
+    untrained = validator.state.metrics["mad_rows"]
+    workflow.run()
+
+    client, run = tracked(store, tmp_path / "run")
+    assert run.info.status == "FINISHED"
+    assert run.data.metrics["validation/mad_rows"] < min(untrained / 3, 2.5)
+    assert {"loss/reconstruction", "weight/dice", "weight/kl"} <= set(run.data.metrics)
+    assert {"data_hash", "learning_rate"} <= set(run.data.params)
+    artifacts = {item.path for item in client.list_artifacts(run.info.run_id)}
+    assert artifacts == {"config.json", "overlay", "reconstruction"}
+
+    own = tmp_path / "run" / "configs"
+    start("scores", "evaluate.json", configs=own, network={}, test_cases=eyes(2, 90)).run()
+    scores = json.loads((tmp_path / "scores" / "evaluation.json").read_text())
+    assert len(scores["cases"]) == 2
+    assert scores["weights_sha256"] == load_segmenter(tmp_path / "run").weights_hash
+    assert scores["overall"]["mad_um"] == pytest.approx(15 * scores["overall"]["mad_rows"])
+    assert scores["overall"]["mad_rows"] < 2.5
+    assert scores["overall"]["boundary_crossings"] == 0
+    assert scores["overall"]["misplaced_lesion_voxels"] == 0
+
+
+def test_a_non_finite_loss_stops_the_run_which_then_resumes_exactly(start, store, tmp_path):
+    start("whole", "triplets.json").run()
+    broken = start("broken", "triplets.json")
+    trainer = broken.parser.get_parsed_content("train#trainer")
+    bias = trainer.objective.network.boundary_head.output.bias.data
+    trainer.add_event_handler(Events.ITERATION_COMPLETED(once=5), lambda: bias.fill_(torch.nan))
+    assert "step 6: the loss kl" in failure(broken.run)
+    assert tracked(store, tmp_path / "broken")[1].info.status == "FAILED"
+    assert "another learning_rate" in failure(start("broken", "triplets.json", learning_rate=1).run)
+
+    start("broken", "triplets.json").run()
+    assert tracked(store, tmp_path / "broken")[1].info.status == "FINISHED"
+    for file, part in (("checkpoint.pt", "objective"), ("models/model.pt", None)):
+        whole, resumed = (torch.load(tmp_path / name / file) for name in ("whole", "broken"))
+        torch.testing.assert_close(
+            whole.get(part, whole), resumed.get(part, resumed), atol=0, rtol=0
+        )
+    assert "is complete" in failure(start("broken", "triplets.json").run)
+
+
+def test_resuming_keeps_a_better_earlier_model(start, tmp_path):
+    start("run", epochs=2).run()
+    path, best = tmp_path / "run" / "checkpoint.pt", load_segmenter(tmp_path / "run").weights_hash
+    torch.save(torch.load(path) | {"epoch": 1, "best_error": 0.0}, path)
+    start("run", epochs=2, val_interval=1).run()
+    assert torch.load(path)["epoch"] == 2
+    assert load_segmenter(tmp_path / "run").weights_hash == best
+
+
+def test_fine_tuning_starts_new_labels_from_the_nearest_shipped_ones(start, tmp_path):
+    lesions = {"IRF": ["ILM", "IS/OS"], "PED": ["OB-RPE", "BM"]}
+    scheme = {"boundaries": list(BOUNDARY_NAMES), "lesions": lesions}
+    workflow = start("run", "finetune.json", network={}, epochs=1, val_cases=[], **scheme)
+    image = torch.rand(1, 1, 64, 32)
+    old = load_segmenter("sd_retinanet", device="cpu").network.eval().logits(image)
+    new = workflow.parser.get_parsed_content("network_def").eval().logits(image)
+    torch.testing.assert_close(new[0][:, [0, 3, 6, 10]], old[0][:, [0, 2, 4, 7]])
+    torch.testing.assert_close(new[1][:, :2], old[1])
+    workflow.run()
+    assert load_segmenter(tmp_path / "run").scheme.lesion_labels == {"IRF": 1, "PED": 2}
+    metadata = json.loads((tmp_path / "run" / "configs" / "metadata.json").read_text())
+    assert metadata["network_data_format"]["outputs"]["pred"]["num_channels"] == 14
+
+
+def test_the_paper_overlay_trains_efficientnet_on_eleven_boundaries(start):
+    small = {"working_spacing_um": [30, 125], "affine#size": [64, 32], "streams": {"labelled": 2}}
+    workflow = start("run", "paper.json", network=small, amp=False)
+    assert workflow.parser.get_parsed_content("optimizer").defaults["lr"] == 1e-4
+    objective = workflow.parser.get_parsed_content("objective")
+    terms = objective(workflow.parser.get_parsed_content("train#dataset")[0])
+    sum(terms.values()).backward()
+    assert all(parameter.grad.isfinite().all() for parameter in objective.parameters())
+    assert objective.network.eval()(torch.rand(1, 1, 62, 37)).shape == (1, 15, 62, 37)
+
+
+@pytest.mark.parametrize(
+    ("overrides", "message"),
+    [
+        ({"epoch": 5}, "unknown setting epoch"),
+        ({"loss_scales#dise": 5}, "dise"),
+        ({"streams#layer": 5}, "unknown stream layer"),
+        ({"val_cases": eyes(1, 0)}, "same patient"),
+        ({"labelled": []}, "no training case grades ILM"),
+        ({"labelled": [], "unlabelled": []}, "no training cases"),
+    ],
+)
+def test_mistakes_stop_the_run_before_it_trains(start, tmp_path, overrides, message):
+    assert message in failure(lambda: start("run", **overrides).run())
+    assert not (tmp_path / "run" / "checkpoint.pt").exists()
