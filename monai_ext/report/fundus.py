@@ -1,7 +1,7 @@
 """Maps as seen in a fundus picture, under the ETDRS grid.
 
 A view's x grows with the A-scan and its y down the page, from the fovea or else the scan's centre.
-Superior is at the top where the file says which end that is; otherwise the first B-scan is.
+Superior is at the top where that end is known; otherwise the first B-scan is.
 """
 
 from collections.abc import Sequence
