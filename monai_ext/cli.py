@@ -107,6 +107,25 @@ def build_parser() -> argparse.ArgumentParser:
     mlflow = command("mlflow", "open a training run in the MLflow UI", _mlflow)
     mlflow.add_argument("run_dir", metavar="RUN", help="the run's output folder")
     mlflow.add_argument("--port", type=int, default=5000, metavar="N", help="default 5000")
+
+    label = command("label", "correct and train from 3D Slicer, through MONAI Label", _label)
+    label.add_argument("studies", metavar="STUDIES", help="scans, in a folder for each patient")
+    label.add_argument("--port", type=int, default=8000, metavar="N", help="default 8000")
+    label.add_argument(
+        "-o",
+        "--output",
+        dest="output_dir",
+        metavar="OUT",
+        help="folder for labels and trained models (default STUDIES-labels)",
+    )
+    label.add_argument(
+        "--bundle",
+        dest="bundles",
+        nargs="+",
+        default=("sd_retinanet", "fluid_3d"),
+        metavar="NAME_OR_DIR",
+        help="the bundles to serve (default both shipped ones)",
+    )
     return parser
 
 
@@ -197,6 +216,12 @@ def _mlflow(**options: Any) -> None:
     from monai_ext.engines.tracking_store import serve_ui
 
     serve_ui(**options)
+
+
+def _label(**options: Any) -> None:
+    from monai_ext.label.serving import serve
+
+    serve(**options)
 
 
 def _print_outcomes(outcomes: Sequence["Outcome"]) -> None:

@@ -1,0 +1,132 @@
+"""The inference, next-sample and training tasks that MONAI Label lists and calls."""
+
+import tempfile
+import uuid
+from pathlib import Path
+from typing import Any, Literal
+
+from monailabel.interfaces.tasks.infer_v2 import InferTask, InferType
+from monailabel.interfaces.tasks.strategy import Strategy
+from monailabel.interfaces.tasks.train import TrainTask
+from pydantic import BaseModel
+
+from monai_ext.cohort.outcome import writing_to
+from monai_ext.errors import InputError
+from monai_ext.io.label_maps import write_label_map
+from monai_ext.io.reading import read_scan
+from monai_ext.label.editor_files import write_nrrd
+from monai_ext.label.ranking import Ranking
+from monai_ext.label.retraining import TrainingOptions, retrain
+from monai_ext.label.saved_labels import SavedLabels
+from monai_ext.label.segments import anatomy_labels, flatten
+from monai_ext.label.served_model import ServedModel, read_runs
+from monai_ext.label.studies_datastore import StudiesDatastore
+
+Request = dict[str, Any]
+
+# The editor is frozen while it waits for the next sample.
+RANKING_PATIENCE_S = 30
+
+
+class _InferOptions(BaseModel):
+    image: str
+    result_extension: Literal[".nrrd", ".nii.gz", ".nii"] = ".nii.gz"
+
+
+class SegmentTask(InferTask):
+    """Run a bundle's inference pipeline on one of the studies."""
+
+    def __init__(self, model: ServedModel, labels: SavedLabels) -> None:
+        parts = ["Retinal layers"] if model.scheme.boundaries else []
+        description = f"{', '.join([*parts, *model.scheme.lesions])} in OCT"
+        super().__init__(InferType.SEGMENTATION, anatomy_labels(model.scheme), 3, description)
+        self.model = model
+        self.saved_labels = labels
+
+    def is_valid(self) -> bool:
+        return True
+
+    def __call__(self, request: Request) -> tuple[str, dict[str, Any]]:
+        options = _InferOptions.model_validate(request)
+        source = self.saved_labels.studies.source(options.image)
+        scan = read_scan(source)
+        proposal = self.model.propose(scan)
+        with writing_to(self.saved_labels.workspace):
+            self.saved_labels.keep_proposal(source, proposal, scan.geometry)
+        # MONAI Label deletes this file once it is sent.
+        path = Path(tempfile.gettempdir(), uuid.uuid4().hex + options.result_extension)
+        if options.result_extension == ".nrrd":
+            write_nrrd(path, flatten(proposal.segmentation), scan.geometry, compress=True)
+        else:
+            write_label_map(path, flatten(proposal.segmentation), scan.geometry)
+        return str(path), {
+            "label_names": self.labels,
+            "weights_sha256": proposal.weights_hash,
+            "doubtful_bscans": proposal.quality.review_order,
+            "flags": scan.geometry.flags + proposal.quality.flags,
+        }
+
+
+class LeastSure(Strategy):
+    """Asking again without saving moves on, so that a scan can be skipped."""
+
+    def __init__(self, ranking: Ranking) -> None:
+        super().__init__("The ungraded scan whose boundaries the model is least sure of")
+        self.ranking = ranking
+
+    def __call__(self, request: Request, datastore: StudiesDatastore) -> dict[str, Any]:
+        sources = [datastore.studies.source(name) for name in datastore.get_unlabeled_images()]
+        scores = self.ranking.scores(sources, patience_s=RANKING_PATIENCE_S)
+        if not scores:
+            if self.ranking.busy:
+                raise InputError("the scans are still being ranked; ask again or choose 'random'")
+            return {}
+        name = min(scores, key=lambda name: (datastore.offers[name], -scores[name]))
+        return {"id": name, "score": scores[name], "ranked": len(scores), "ungraded": len(sources)}
+
+
+class Revisit(Strategy):
+    """The scans that have a saved label, in turn."""
+
+    def __init__(self) -> None:
+        super().__init__("A scan with a saved label, to grade more of it")
+
+    def __call__(self, request: Request, datastore: StudiesDatastore) -> dict[str, Any]:
+        saves = datastore.labels.newest()
+        name = min(saves, key=datastore.offers.__getitem__, default=None)
+        return {"id": name, "saved_in": str(saves[name])} if name else {}
+
+
+class RetrainTask(TrainTask):
+    """MONAI Label calls this in a process of its own and shows the last lines that it prints."""
+
+    def __init__(self, model: ServedModel) -> None:
+        super().__init__("Fine-tune on the saved labels; keep the result if it is better")
+        self.model = model
+
+    def config(self) -> dict[str, int]:
+        return TrainingOptions().model_dump()
+
+    def stats(self) -> dict[str, Any]:
+        """The latest run, with the keys that Slicer's progress and accuracy bars read."""
+        if not (runs := read_runs(self.model.runs_folder)):
+            return {}
+        folder, outcome = runs[-1]
+        return {
+            "run": str(folder),
+            "served_bundle": str(self.model.bundle),
+            "total_epochs": outcome.epochs,
+            **({} if outcome.dice is None else {"best_metric": outcome.dice}),
+            **outcome.model_dump(include={"epoch", "error_before", "error_after", "adopted"}),
+        }
+
+    def __call__(self, request: Request, datastore: StudiesDatastore) -> dict[str, Any]:
+        options = TrainingOptions.model_validate({key: request[key] for key in self.config()})
+        folder, outcome = retrain(self.model, datastore.labels, options)
+        verdict = "is served from now on" if outcome.adopted else "is no better and is not served"
+        print(
+            f"The model in {folder} {verdict}: its held-out error is {outcome.error_after:.4g} "
+            f"against {outcome.error_before:.4g}",
+            flush=True,
+        )
+        return self.stats()

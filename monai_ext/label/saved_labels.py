@@ -1,0 +1,128 @@
+"""Every label that was saved, as boundaries and masks for training, and every proposal."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from monai_ext.cohort.folder import BOUNDARIES, staging
+from monai_ext.data.datalist import BoundaryEntry, Entry, MaskEntry
+from monai_ext.errors import InputError
+from monai_ext.geometry import Geometry
+from monai_ext.io.label_maps import read_label_map, write_label_map
+from monai_ext.io.source import ScanSource
+from monai_ext.label.grading import bscans_with_layers, grade, updated
+from monai_ext.label.segments import anatomy_labels, flatten, relabel
+from monai_ext.label.served_model import Proposal
+from monai_ext.label.studies import Studies, content_key
+from monai_ext.label.workspace import Record, next_version, versions
+from monai_ext.schemes import LabelScheme
+from monai_ext.volume import Annotation
+
+LABEL, GRADING = "label.nii.gz", "grading.json"
+LAYERS = "layers"
+
+
+class Grading(Record):
+    """The zero-based B-scans that are graded, under `LAYERS` and each lesion class with any."""
+
+    bscans: dict[str, list[int]]
+
+
+class SavedLabels:
+    """Each save is a new folder ``labels/SCAN-KEY/NUMBER`` with all that is graded so far.
+
+    KEY is `content_key`, so labels follow a scan that moves and never pass to one that replaces it.
+    """
+
+    def __init__(self, workspace: Path, studies: Studies, scheme: LabelScheme) -> None:
+        self.workspace = workspace
+        self.studies = studies
+        self.scheme = scheme
+
+    def _folder(self, source: ScanSource) -> Path:
+        return self.workspace / "labels" / f"{source.path.name}-{content_key(source)}"
+
+    def _folders(self) -> list[Path]:
+        return [folder for folder in self.workspace.glob("labels/*") if versions(folder)]
+
+    def newest(self) -> dict[str, Path]:
+        """The folder of the latest save, for each scan that has one."""
+        file_names = {folder.name.rpartition("-")[0] for folder in self._folders()}
+        found = {}
+        for name, source in self.studies.sources.items():
+            with suppress(InputError):  # A scan that has gone has no label.
+                if source.path.name in file_names and (saves := versions(self._folder(source))):
+                    found[name] = saves[-1]
+        return found
+
+    def graded(self) -> dict[str, dict[str, list[int]]]:
+        """`Grading.bscans` for each scan in which anything is graded."""
+        gradings = {name: Grading.read(save / GRADING) for name, save in self.newest().items()}
+        return {name: grading.bscans for name, grading in gradings.items() if grading.bscans}
+
+    def orphans(self) -> set[Path]:
+        """The label folders whose scan was renamed, changed or removed."""
+        return set(self._folders()) - {save.parent for save in self.newest().values()}
+
+    def entry(self, source: ScanSource, save: Path | None) -> Entry:
+        """The scan's line in a data list, with the labels in the folder `save`."""
+        entry = Entry(patient=self.studies.patient(source), scan=source.path, series=source.series)
+        if save is None:
+            return entry
+        for name, bscans in Grading.read(save / GRADING).bscans.items():
+            if name == LAYERS:
+                entry.boundaries = BoundaryEntry(file=save / BOUNDARIES)
+            else:
+                entry.lesions[name] = MaskEntry(file=save / f"{name}.nii.gz", bscans=bscans)
+        return entry
+
+    def _proposals(self, source: ScanSource) -> Path:
+        return self.workspace / "proposals" / content_key(source)
+
+    def has_proposal(self, source: ScanSource, weights_hash: str) -> bool:
+        """Whether the result of these weights for this scan is kept."""
+        return (self._proposals(source) / f"{weights_hash}.nii.gz").is_file()
+
+    def keep_proposal(self, source: ScanSource, proposal: Proposal, geometry: Geometry) -> None:
+        """Remember a model's result, so that it is never taken for a person's work."""
+        path = self._proposals(source) / f"{proposal.weights_hash}.nii.gz"
+        labels = flatten(proposal.segmentation)
+        names = list(anatomy_labels(proposal.segmentation.scheme))
+        if names != list(anatomy_labels(self.scheme)):
+            labels = relabel(labels, names, self.scheme)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with staging(path) as staged:
+            write_label_map(staged / path.name, labels, geometry)
+            (staged / path.name).replace(path)
+
+    def save(
+        self, source: ScanSource, labels: np.ndarray, names: Sequence[str], geometry: Geometry
+    ) -> None:
+        """Keep a label map ``(H, W, D)`` in which the value i + 1 marks ``names[i]``."""
+        labels = relabel(labels, names, self.scheme)
+        kept = self._proposals(source).glob("*.nii.gz")
+        proposals = [read_label_map(path, geometry) for path in kept]
+        annotation = grade(labels, proposals, self.scheme, segments=names)
+        folder = self._folder(source)
+        if saves := versions(folder):
+            annotation = updated(self.entry(source, saves[-1]).case().load()[1], annotation)
+        folder.mkdir(parents=True, exist_ok=True)
+        with staging(save := next_version(folder)) as staged:
+            write_label_map(staged / LABEL, labels, geometry)
+            _write_annotation(staged, annotation, geometry)
+            staged.rename(save)
+
+
+def _write_annotation(folder: Path, annotation: Annotation, geometry: Geometry) -> None:
+    grading = Grading(bscans={})
+    if bscans := bscans_with_layers(annotation):
+        rows = np.stack(list(annotation.boundaries.values())).swapaxes(1, 2)
+        np.savez_compressed(folder / BOUNDARIES, names=list(annotation.boundaries), rows=rows)
+        grading.bscans[LAYERS] = bscans
+    for name, (mask, graded) in annotation.lesions.items():
+        if graded.any():
+            write_label_map(folder / f"{name}.nii.gz", mask, geometry)
+            grading.bscans[name] = np.flatnonzero(graded).tolist()
+    grading.write(folder / GRADING)

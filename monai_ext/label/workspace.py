@@ -1,0 +1,63 @@
+"""The folder that holds all that the server keeps: labels, proposals, training runs and caches."""
+
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import BaseModel, ValidationError
+
+from monai_ext.cohort.outcome import writing_to
+from monai_ext.errors import InputError
+from monai_ext.label.segments import editor_labels
+from monai_ext.schemes import LabelScheme
+
+
+class Record(BaseModel):
+    """A JSON file of the workspace."""
+
+    format_version: Literal[1] = 1
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        try:
+            return cls.model_validate_json(path.read_bytes())
+        except (OSError, ValidationError) as error:
+            raise InputError(
+                f"{path}: is missing, damaged or from a newer retinaseg; restore it or upgrade"
+            ) from error
+
+    def write(self, path: Path) -> None:
+        """Write all at once, since another process may be reading."""
+        path.parent.mkdir(parents=True, exist_ok=True)
+        partial = path.with_name(f".{path.name}.partial")
+        partial.write_text(self.model_dump_json(indent=2) + "\n", encoding="utf-8")
+        partial.replace(path)
+
+
+class Segments(Record):
+    """What the values in the workspace's label maps mean."""
+
+    labels: dict[str, int]
+
+
+def open_workspace(folder: Path, scheme: LabelScheme) -> None:
+    """Create a workspace, or check that its label maps are of this scheme."""
+    path, segments = folder / "segments.json", Segments(labels=editor_labels(scheme))
+    with writing_to(folder):
+        if not path.exists():
+            segments.write(path)
+    if Segments.read(path) != segments:
+        raise InputError(
+            f"{folder}: holds labels for other layers or lesions; choose another folder with -o"
+        )
+
+
+def versions(folder: Path) -> list[Path]:
+    """The numbered folders in `folder`, oldest first."""
+    numbered = (path for path in folder.glob("*") if path.name.isdecimal())
+    return sorted(numbered, key=lambda path: int(path.name))
+
+
+def next_version(folder: Path) -> Path:
+    """The numbered folder to make next, so that nothing is ever replaced."""
+    newest = max((int(path.name) for path in versions(folder)), default=0)
+    return folder / f"{newest + 1:04}"
