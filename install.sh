@@ -1,0 +1,21 @@
+#!/usr/bin/env bash
+# Install retinaseg into .venv, or into $RETINASEG_VENV.
+#   --label  adds MONAI Label
+#   --dev    adds MONAI Label, the test and lint tools, and makes the install editable
+set -euo pipefail
+cd "$(dirname "$0")"
+
+case "${1:-}" in
+    "") package=(.) ;;
+    --label) package=(".[label]") ;;
+    --dev) package=(--editable ".[label,test,lint]") ;;
+    *) echo "usage: $0 [--label | --dev]" >&2; exit 2 ;;
+esac
+
+venv=${RETINASEG_VENV:-.venv}
+python3 -m venv "$venv"
+"$venv/bin/pip" install "${package[@]}"
+if [ $# -gt 0 ]; then
+    # Its own requirements would force NumPy 1; the label extra lists what it needs.
+    "$venv/bin/pip" install --no-deps monailabel==0.8.5
+fi
