@@ -48,6 +48,8 @@ class Geometry:
     Attributes:
         bscan_positions_um: Each B-scan's offset along the slow axis, where the file gives them.
         first_bscan: The end of a raster at which B-scan 0 lies.
+        fundus_aligned: False where the file says that a raster's A-scans do not run from left to
+            right in the fundus view, so that the image's sides are not nasal and temporal.
         flags: What a reader should be told, each as ``"snake_case_code: A sentence."``.
     """
 
@@ -60,6 +62,7 @@ class Geometry:
     first_bscan: Literal["superior", "inferior"] | None = None
     grid: SourceGrid | None = None
     flags: tuple[str, ...] = ()
+    fundus_aligned: bool = True
 
 
 def rescale_coordinates(coordinates: Coordinates, scale: float) -> Coordinates:

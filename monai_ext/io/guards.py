@@ -11,6 +11,10 @@ LARGEST_SHAPE = (1536, 2048, 1024)
 MAX_VOXELS = math.prod(LARGEST_SHAPE)
 
 
+class NotAScanError(InputError):
+    """A sound file of another kind: an error when it is named, and passed over in a folder."""
+
+
 def format_shape(shape: Sequence[int]) -> str:
     """Write a shape as ``496×768×61``."""
     return "×".join(str(length) for length in shape)

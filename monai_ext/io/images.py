@@ -1,49 +1,48 @@
 """Read B-scans from PNG, JPEG, BMP and TIFF files: one, a stack, or a numbered series."""
 
-import warnings
+import logging
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+import tifffile
 from PIL import Image, ImageOps
 
 from monai_ext.errors import InputError
 from monai_ext.geometry import Geometry
 from monai_ext.io.guards import check_shape, naming_failures
 from monai_ext.io.intensity import to_grey
+from monai_ext.io.scan_lines import offsets_of_numbers
 from monai_ext.io.source import ScanSource, StoredScan
 
-
-@contextmanager
-def open_image(path: Path) -> Iterator[Image.Image]:
-    """Open an image without decoding it."""
-    with warnings.catch_warnings():
-        # Pillow only warns of a TIFF whose list of pages is cut short.
-        warnings.filterwarnings("error", "(?i).*(corrupt|truncated)")
-        with Image.open(path, formats=["PNG", "JPEG", "BMP", "TIFF"]) as image:
-            yield image
+PILLOW_FORMATS = ("PNG", "JPEG", "BMP")
 
 
-def count_pages(image: Image.Image) -> int:
-    """How many B-scans an image file holds."""
-    return getattr(image, "n_frames", 1) if image.format == "TIFF" else 1
+def image_shape(path: Path) -> tuple[int, int, int]:
+    """An image file's ``(H, W, pages)``, from its header."""
+    if _is_tiff(path):
+        with _tiff_pages(path) as pages:
+            return pages[0].imagelength, pages[0].imagewidth, len(pages)
+    with Image.open(path, formats=PILLOW_FORMATS) as image:
+        return image.height, image.width, 1
 
 
-def read_pages(path: Path, *, palette_indices: bool = False) -> np.ndarray:
-    """Decode every page of an image file as ``(D, H, W)``."""
-    with open_image(path) as image:
-        count = count_pages(image)
-        check_shape((image.height, image.width, count))
-        pages = []
-        for index in range(count):
-            image.seek(index)
-            page = ImageOps.exif_transpose(image)
-            if page.mode in ("CMYK", "YCbCr", "PA") or (page.mode == "P" and not palette_indices):
-                page = page.convert("RGBA")
-            pixels = np.asarray(page)
-            pages.append(to_grey(pixels) if pixels.ndim == 3 else pixels)
-    return stack_bscans(pages)
+def read_pages(path: Path, *, labels: bool = False) -> np.ndarray:
+    """Decode an image file as ``(pages, H, W)``. With `labels`, a palette is not applied."""
+    check_shape(image_shape(path))
+    if _is_tiff(path):
+        with _tiff_pages(path) as pages:
+            decoded = [_decode_tiff_page(page, labels) for page in pages]
+    else:
+        with Image.open(path, formats=PILLOW_FORMATS) as image:
+            upright = ImageOps.exif_transpose(image)
+        indirect = upright.mode == "CMYK" or (upright.mode == "P" and not labels)
+        decoded = [np.asarray(upright.convert("RGBA") if indirect else upright)]
+    colours = (page[..., :3] for page in decoded if page.ndim == 3 and page.shape[2] > 2)
+    if labels and any(np.ptp(page, axis=2).any() for page in colours):
+        raise InputError("is in colour; save the labels as grey values or with a palette")
+    return stack_bscans([to_grey(page) if page.ndim == 3 else page for page in decoded])
 
 
 def stack_bscans(bscans: Sequence[np.ndarray]) -> np.ndarray:
@@ -57,13 +56,52 @@ def read_image_files(files: Sequence[Path]) -> np.ndarray:
     """Decode the files of one scan, in the order given, as ``(D, H, W)``."""
     bscans: list[np.ndarray] = []
     for file in files:
-        with naming_failures(file.name) if len(files) > 1 else nullcontext():
-            with open_image(file) as image:
-                check_shape((image.height, image.width, len(files)))
+        with naming_failures(file.name):
+            check_shape((*image_shape(file)[:2], len(files)))
             bscans.extend(read_pages(file))
     return stack_bscans(bscans)
 
 
 def read_images(source: ScanSource) -> StoredScan:
     """Read image files. Their resolution tags describe print size, so the spacing is unknown."""
-    return StoredScan(read_image_files(source.files), Geometry())
+    if not source.numbers:
+        return StoredScan(read_pages(source.path), Geometry())
+    offsets = offsets_of_numbers(list(source.numbers))
+    return StoredScan(read_image_files(source.files), Geometry(), offsets)
+
+
+def _is_tiff(path: Path) -> bool:
+    return path.suffix.lower() in (".tif", ".tiff")
+
+
+@contextmanager
+def _tiff_pages(path: Path) -> Iterator[list[tifffile.TiffPage]]:
+    """The pages without thumbnails. tifffile only logs damage, such as a stack cut short."""
+    errors = []
+
+    def intercept(record: logging.LogRecord) -> bool:
+        if record.levelno >= logging.ERROR:
+            errors.append(record)
+        return False
+
+    tifffile.logger().addFilter(intercept)
+    try:
+        with tifffile.TiffFile(path) as tiff:
+            pages = [page.aspage() for page in tiff.pages]
+            if errors or not pages:
+                raise InputError("its list of pages is cut short or damaged; copy it again")
+            yield [page for page in pages if not page.is_reduced]
+    finally:
+        tifffile.logger().removeFilter(intercept)
+
+
+def _decode_tiff_page(page: tifffile.TiffPage, labels: bool) -> np.ndarray:
+    check_shape(page.shape)
+    pixels = page.asarray()
+    if page.axes.startswith("S"):
+        return np.moveaxis(pixels, 0, -1)
+    if labels:
+        return pixels
+    if page.photometric == tifffile.PHOTOMETRIC.PALETTE and page.colormap is not None:
+        return page.colormap.T[pixels]
+    return ~pixels if page.photometric == tifffile.PHOTOMETRIC.MINISWHITE else pixels

@@ -5,8 +5,10 @@ from collections.abc import Callable
 import numpy as np
 
 from monai_ext.errors import InputError
+from monai_ext.io.memory_order import contiguous
 
-INVALID_ABOVE = 1e30  # Spectralis marks pixels outside the image with the largest float32.
+# Spectralis marks pixels outside the image with the largest float32.
+INVALID_ABOVE = np.float32(1e30)
 MAX_LABEL = 16
 MIN_CHROMA = 24  # Of 255. JPEG artefacts in a grey image stay below this.
 MAX_COLOURED_SHARE = 0.2  # Burned-in icons and lines cover less, a photograph more.
@@ -38,7 +40,7 @@ def to_display(bscans: np.ndarray) -> tuple[np.ndarray, tuple[str, ...]]:
         raise InputError(f"holds {bscans.dtype} values; export real intensities")
     flags: tuple[str, ...] = ()
     low, high = float(bscans.min()), float(bscans.max())
-    if not (low > -INVALID_ABOVE and high < INVALID_ABOVE):
+    if not (np.abs([low, high]) < INVALID_ABOVE).all():
         valid = np.abs(bscans) < INVALID_ABOVE
         if not valid.any():
             raise InputError("has no finite pixel; export it again")
@@ -49,7 +51,7 @@ def to_display(bscans: np.ndarray) -> tuple[np.ndarray, tuple[str, ...]]:
     if bscans.dtype.kind != "f" and 0 <= low < high <= MAX_LABEL:
         raise InputError(f"looks like a label map (values up to {high:.0f}); give the scan itself")
     if bscans.dtype == np.uint8:
-        return np.ascontiguousarray(bscans), flags
+        return contiguous(bscans), flags
     if low < -0.25 * high or (1.5 < high < 64 and bscans.dtype.kind == "f"):
         flags += ("intensity_stretched: The pixels had no usual range and were stretched.",)
         gain = 255 / (high - low or 1)

@@ -8,9 +8,10 @@ from monai_ext.errors import InputError
 from monai_ext.geometry import Geometry, SourceGrid
 from monai_ext.io.guards import naming_failures
 from monai_ext.io.images import read_pages
+from monai_ext.io.itk_image import read_itk_image
 from monai_ext.io.nifti import read_nifti, write_nifti
 from monai_ext.io.source import FORMAT_BY_SUFFIX, split_suffix
-from monai_ext.io.voxel_grid import VoxelGrid, as_three_axes
+from monai_ext.io.voxel_grid import UM_PER_UNIT, VoxelGrid, as_three_axes
 
 
 def label_grid(geometry: Geometry) -> SourceGrid:
@@ -37,16 +38,38 @@ def write_label_map(path: str | Path, labels_hwd: np.ndarray, geometry: Geometry
 
 
 def read_label_map(path: str | Path, geometry: Geometry) -> np.ndarray:
-    """Read the labels of a scan with this `geometry` as ``(H, W, D)`` uint8."""
+    """Read the labels of a scan with this `geometry` as ``(H, W, D)`` uint8.
+
+    The file is NIfTI, NRRD, MetaImage, or an image with one page per B-scan. Axes that an editor
+    permuted or reversed are put back by their placement in space.
+    """
     path = Path(path)
     with naming_failures(path):
         kind = FORMAT_BY_SUFFIX.get(split_suffix(path)[1])
         if kind == "images":
-            return _as_labels(read_pages(path, palette_indices=True)).transpose(1, 2, 0)
-        if kind != "nifti":
+            return _as_labels(read_pages(path, labels=True)).transpose(1, 2, 0)
+        if kind not in ("nifti", "itk"):
             raise InputError("is not a label map; save it as NIfTI, NRRD, MetaImage or PNG")
-        voxels = _as_labels(as_three_axes(read_nifti(path).voxels))
-        return voxels.transpose(np.argsort(label_grid(geometry).axes))
+        stored = read_nifti(path) if kind == "nifti" else read_itk_image(path, labels=True)
+        grid = label_grid(geometry)
+        return _as_labels(_in_order_of(grid, stored)).transpose(np.argsort(grid.axes))
+
+
+def _in_order_of(grid: SourceGrid, stored: VoxelGrid) -> np.ndarray:
+    """Reorder voxels that fill the same box as `grid`. Any others have lost their placement."""
+    voxels = as_three_axes(stored.voxels)
+    scale = np.diag([UM_PER_UNIT[stored.unit] / UM_PER_UNIT[grid.unit]] * 3 + [1])
+    to_grid = np.linalg.pinv(grid.affine) @ scale @ stored.affine
+    turn, corner = np.rint(to_grid[:3, :3]), to_grid[:3, 3]
+    same_box = (
+        np.allclose(to_grid[:3, :3], turn, atol=0.01)
+        and np.array_equal(turn @ turn.T, np.eye(3))
+        and np.allclose(corner, (turn < 0) @ np.subtract(voxels.shape, 1), atol=0.5)
+    )
+    if not same_box:
+        return voxels
+    reversed_axes = tuple(np.flatnonzero(turn.sum(axis=1) < 0).tolist())
+    return np.flip(voxels.transpose(np.abs(turn).argmax(axis=1)), reversed_axes)
 
 
 def _as_labels(values: np.ndarray) -> np.ndarray:

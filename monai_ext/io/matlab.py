@@ -5,10 +5,8 @@ import struct
 from pathlib import Path
 from typing import NamedTuple
 
-import numpy as np
 import scipy.io
 from isal import isal_zlib
-from PIL import Image
 
 from monai_ext.errors import InputError
 from monai_ext.geometry import Geometry, Spacing
@@ -71,9 +69,5 @@ def read_matlab(source: ScanSource) -> StoredScan:
     if variable.compressed:
         stored = isal_zlib.decompress(memoryview(stored)[TAG_BYTES:])
     images = as_three_axes(scipy.io.loadmat(io.BytesIO(header + stored))["images"])
-    bscans = images.transpose(2, 0, 1)
-    if images.dtype == np.uint8:  # Pillow transposes in blocks, several times as fast as NumPy.
-        bscans = np.empty(bscans.shape, dtype=np.uint8)
-        for bscan, columns in zip(bscans, images.T, strict=True):
-            bscan[:] = Image.fromarray(columns).transpose(Image.Transpose.TRANSPOSE)
-    return StoredScan(bscans, DUKE_GEOMETRY if images.shape == DUKE_SHAPE else Geometry())
+    geometry = DUKE_GEOMETRY if images.shape == DUKE_SHAPE else Geometry()
+    return StoredScan(images.transpose(2, 0, 1), geometry)

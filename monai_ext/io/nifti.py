@@ -9,6 +9,7 @@ from numpy.lib.recfunctions import structured_to_unstructured
 
 from monai_ext.io.guards import check_complete, check_shape
 from monai_ext.io.intensity import to_grey
+from monai_ext.io.memory_order import contiguous
 from monai_ext.io.voxel_grid import VoxelGrid
 
 HEADER_BYTES = 352
@@ -31,7 +32,7 @@ def read_nifti(path: Path) -> VoxelGrid:
             check_complete(path, header.get_data_offset() + size)
         stream.seek(max(header.get_data_offset(), header.single_vox_offset))
         voxels = np.empty(shape[::-1], dtype=header.get_data_dtype())
-        if stream.readinto(voxels.reshape(-1).view(np.uint8)) < voxels.nbytes:
+        if stream.readinto(voxels.reshape(-1).view(np.uint8).data) < voxels.nbytes:
             raise EOFError("its pixels are cut short")
         stream.read(1)  # Only reaching the end verifies the checksum.
     if voxels.dtype.names:
@@ -39,7 +40,10 @@ def read_nifti(path: Path) -> VoxelGrid:
     slope, intercept = header.get_slope_inter()
     if slope is not None and (slope, intercept) != (1, 0):
         voxels = voxels.astype(np.float32) * slope + intercept
-    return VoxelGrid(voxels.T, header.get_best_affine(), header.get_xyzt_units()[0])
+    affine = header.get_best_affine()
+    if not np.isfinite(affine).all() or np.linalg.det(affine) == 0:
+        affine = np.eye(4)  # It places nothing, and no label map could be written with it.
+    return VoxelGrid(voxels.T, affine, header.get_xyzt_units()[0])
 
 
 def write_nifti(path: Path, grid: VoxelGrid) -> None:
@@ -52,7 +56,7 @@ def write_nifti(path: Path, grid: VoxelGrid) -> None:
     header.set_xyzt_units(grid.unit)
     header.set_intent("label")
     header.set_data_offset(HEADER_BYTES)
-    voxels = np.ascontiguousarray(grid.voxels.T, dtype=np.uint8)
+    voxels = contiguous(grid.voxels.T.astype(np.uint8, copy=False))
     with path.open("wb") as file:
         compressed = path.suffix.lower() == ".gz"
         with igzip.IGzipFile("", "wb", 1, file, mtime=0) if compressed else file as stream:

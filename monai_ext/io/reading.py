@@ -4,25 +4,38 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
+
 from monai_ext.errors import InputError
-from monai_ext.geometry import Eye
+from monai_ext.geometry import Eye, Geometry
+from monai_ext.io.cirrus import read_cirrus
+from monai_ext.io.dicom import read_dicom
 from monai_ext.io.discovery import find_scans
 from monai_ext.io.guards import naming_failures
 from monai_ext.io.images import read_images
 from monai_ext.io.intensity import to_display
+from monai_ext.io.itk_image import read_itk_image
+from monai_ext.io.laterality import eye_named
 from monai_ext.io.matlab import read_matlab
 from monai_ext.io.nifti import read_nifti
+from monai_ext.io.scan_lines import describe_gaps
 from monai_ext.io.source import Format, ScanSource, StoredScan
 from monai_ext.io.spacing import apply_user_spacing, check_file_spacing, parse_user_spacing
+from monai_ext.io.spectralis import read_e2e, read_vol, read_xml
 from monai_ext.io.voxel_grid import orient_grid
 from monai_ext.volume import Scan
 
 READERS: dict[Format | None, Callable[[ScanSource], StoredScan]] = {
+    "cirrus": read_cirrus,
+    "dicom": read_dicom,
+    "e2e": read_e2e,
     "images": read_images,
+    "itk": lambda source: orient_grid(read_itk_image(source.path)),
     "matlab": read_matlab,
     "nifti": lambda source: orient_grid(read_nifti(source.path)),
+    "vol": read_vol,
+    "xml": read_xml,
 }
-EYE_BY_NAME: dict[str, Eye] = {"R": "R", "OD": "R", "RIGHT": "R", "L": "L", "OS": "L", "LEFT": "L"}
 
 
 def read_scan(
@@ -48,7 +61,7 @@ def read_scan(
     if source.problem:
         raise InputError(source.problem)
     with naming_failures(source.path):
-        stored, geometry = READERS[source.format](source)
+        stored, geometry, offsets = READERS[source.format](source)
         bscans, intensity_flags = to_display(stored)
     image = bscans.transpose(1, 2, 0)
 
@@ -66,14 +79,21 @@ def read_scan(
         if geometry.eye not in (None, user_eye):
             flags += (f"eye_overridden: The file says {geometry.eye}, but {user_eye} was given.",)
         geometry = replace(geometry, eye=user_eye, eye_origin="user", flags=flags)
-    return Scan(image, geometry)
+    return Scan(image, geometry if offsets is None else _with_gaps(geometry, offsets))
 
 
 def parse_eye(eye: str) -> Eye:
     """Validate a user's eye. OD, OS, right and left are taken too, in any letter case."""
-    if (name := str(eye).strip().upper()) not in EYE_BY_NAME:
+    if (side := eye_named(eye)) is None:
         raise InputError(f"eye {eye!r} must be R or L")
-    return EYE_BY_NAME[name]
+    return side
+
+
+def _with_gaps(geometry: Geometry, offsets: np.ndarray) -> Geometry:
+    """Give B-scans that are not evenly spaced their own positions, once the spacing is settled."""
+    flags, step_um = describe_gaps(offsets), geometry.spacing.bscan_um
+    positions_um = tuple((offsets * step_um).tolist()) if flags and step_um else None
+    return replace(geometry, bscan_positions_um=positions_um, flags=geometry.flags + flags)
 
 
 def _only_scan(path: str | Path) -> ScanSource:

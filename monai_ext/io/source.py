@@ -43,7 +43,8 @@ class ScanSource:
         path: Its file, or the folder of its B-scans.
         files: Every file that its content depends on.
         format: Which reader takes it. ``None`` for a file of no known format.
-        series: Which series it is, in a file that can hold several.
+        series: Which series it is, in a file or folder that can hold several.
+        numbers: The number in the name of each of a folder's B-scan images.
         flags: What was noticed while finding it, worded as in `Geometry.flags`.
         problem: Why it cannot be read, when that is already known. Reading raises this message.
     """
@@ -53,6 +54,7 @@ class ScanSource:
     files: tuple[Path, ...]
     format: Format | None = None
     series: int | None = None
+    numbers: tuple[int, ...] = ()
     flags: tuple[str, ...] = ()
     problem: str | None = None
 
@@ -62,10 +64,12 @@ class StoredScan(NamedTuple):
 
     Attributes:
         bscans: ``(D, H, W)`` of any real type.
+        offsets: ``(D,)`` each B-scan's distance from the first, in units of the B-scan spacing.
     """
 
     bscans: np.ndarray
     geometry: Geometry
+    offsets: np.ndarray | None = None
 
 
 def split_suffix(path: Path) -> tuple[str, str]:

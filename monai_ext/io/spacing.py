@@ -44,7 +44,7 @@ def looks_swapped(spacing: Spacing) -> bool:
 def check_file_spacing(geometry: Geometry, shape: Sequence[int]) -> Geometry:
     """Keep what is believable of a file's spacing for a scan ``(H, W, D)``, and flag the rest."""
     stated, flags = geometry.spacing, geometry.flags
-    if shape[2] == 1:
+    if geometry.pattern != "raster":
         stated = stated._replace(bscan_um=None)
     if is_in_micrometres(stated, shape):
         stated = _divide_by_1000(stated)
@@ -68,12 +68,10 @@ def check_file_spacing(geometry: Geometry, shape: Sequence[int]) -> Geometry:
             f"{spacing.lateral_um:g} µm) seem to be swapped and were not used. {REMEDY}",
         )
         spacing = Spacing(bscan_um=spacing.bscan_um)
-    positions_hold = spacing.bscan_um and stated.bscan_um == geometry.spacing.bscan_um
     return replace(
         geometry,
         spacing=spacing,
         spacing_origin=(geometry.spacing_origin or "file") if any(spacing) else None,
-        bscan_positions_um=geometry.bscan_positions_um if positions_hold else None,
         flags=flags,
     )
 
@@ -99,12 +97,9 @@ def parse_user_spacing(spacing_um: Sequence[float]) -> Spacing:
 
 def apply_user_spacing(geometry: Geometry, given: Spacing) -> Geometry:
     """Replace the file's spacing. Its B-scan distance stays if the user gives none."""
-    spacing, positions = given, geometry.bscan_positions_um
+    spacing = given
     if given.bscan_um is None:
         spacing = given._replace(bscan_um=geometry.spacing.bscan_um)
-    elif positions and geometry.spacing.bscan_um:  # Scaled, so that gaps stay gaps.
-        scale = given.bscan_um / geometry.spacing.bscan_um
-        positions = tuple(position * scale for position in positions)
     kept_from_file = spacing != given
     flags = [
         flag
@@ -119,7 +114,6 @@ def apply_user_spacing(geometry: Geometry, given: Spacing) -> Geometry:
         geometry,
         spacing=spacing,
         spacing_origin="user",
-        bscan_positions_um=positions,
         flags=tuple(flags),
     )
 

@@ -7,13 +7,17 @@ import numpy as np
 from monai_ext.errors import InputError
 from monai_ext.geometry import Geometry, SourceGrid, Spacing
 from monai_ext.io.guards import format_shape
+from monai_ext.io.intensity import INVALID_ABOVE
 from monai_ext.io.source import StoredScan
-from monai_ext.io.spacing import REMEDY, is_in_micrometres, keep_plausible
+from monai_ext.io.spacing import PLACEHOLDER_UM, REMEDY, is_in_micrometres, keep_plausible
 
 UM_PER_UNIT = {"meter": 1e6, "mm": 1e3, "micron": 1.0, "unknown": 1e3}
 SAMPLES_PER_AXIS = 64
 # How many times stronger another axis's layering must be to overrule the file's spacing.
 OVERRULING_CONTRAST = 4.0
+MAX_BSCANS_PER_ASCAN = 3
+# In a raster this dense, either direction may be the finer one.
+DENSE_RASTER_RATIO = 2.1
 
 Axes = tuple[int, int, int]
 
@@ -36,51 +40,64 @@ def as_three_axes(voxels: np.ndarray) -> np.ndarray:
     """Add a third axis to an image, or drop the axes of length one after the third."""
     if voxels.ndim < 2 or any(length > 1 for length in voxels.shape[3:]):
         raise InputError(f"is {format_shape(voxels.shape)}; save one 2D or 3D image to a file")
-    return voxels[..., None] if voxels.ndim == 2 else voxels[:, :, :, *[0] * (voxels.ndim - 3)]
+    return voxels.reshape((*voxels.shape, 1)[:3])
 
 
 def orient_grid(grid: VoxelGrid) -> StoredScan:
     """Put an array's axes in OCT order: by its spacing if that is plausible, else by content."""
     voxels = as_three_axes(grid.voxels)
-    steps_um = np.linalg.norm(grid.affine[:3, :3], axis=0) * UM_PER_UNIT[grid.unit]
+    steps = np.linalg.norm(grid.affine[:3, :3], axis=0)
+    steps_um = steps * UM_PER_UNIT[grid.unit]
     layering = _layering(voxels)
-    axes = _axes_by_spacing(voxels, steps_um)
-    flags: tuple[str, ...] = ()
-    if axes is not None and layering.max() > OVERRULING_CONTRAST * layering[axes[0]]:
-        axes, steps_um = None, np.full(3, np.nan)
-        flags += (
-            "spacing_swapped: The file's finest spacing does not run across the retina's layers, "
-            f"so its spacing was not used. {REMEDY}",
+    axial = int(layering.argmax())
+    by_content = (axial, *_fast_then_slow(voxels, axial))
+    by_spacing = _axes_by_spacing(voxels, steps_um)
+
+    axes, spacing = by_content, Spacing()
+    flags = ["axes_from_content: The order of the axes was told from the image itself."]
+    if np.allclose(steps, 1) or not _is_plausible(voxels, steps_um, by_spacing or by_content):
+        stated = ", ".join(f"{step:g}" for step in steps_um[: grid.voxels.ndim])
+        flags.append(
+            f"spacing_implausible: The file's spacing ({stated} µm) was not used. {REMEDY}"
         )
-    if axes is None:
-        axial = int(layering.argmax())
-        axes = (axial, *_fast_then_slow(voxels, axial))
-        flags += ("axes_from_content: The order of the axes was told from the image itself.",)
-        if keep_plausible(_spacing(steps_um, axes), voxels.transpose(axes).shape)[0] is None:
-            # Values that happen to be in range mean nothing beside one that is not.
-            steps_um = np.where(steps_um < 1000, np.nan, steps_um)
+    elif by_spacing is None:
+        spacing = _spacing(steps_um, axes)
+    elif (
+        layering.max() > OVERRULING_CONTRAST * layering[by_spacing[0]]
+        or voxels.shape[by_spacing[2]] > MAX_BSCANS_PER_ASCAN * voxels.shape[by_spacing[1]]
+    ):
+        flags.append(
+            "spacing_swapped: The file's spacing is not in the order of the image's axes and was "
+            f"not used. {REMEDY}"
+        )
+    else:
+        axes, spacing, flags = by_spacing, _spacing(steps_um, by_spacing), []
     order = tuple(axes.index(axis) for axis in range(3))
     source_grid = SourceGrid(order, grid.affine, grid.unit, min(grid.voxels.ndim, 3))
-    geometry = Geometry(_spacing(steps_um, axes), grid=source_grid, flags=flags)
+    geometry = Geometry(spacing, grid=source_grid, flags=tuple(flags))
     return StoredScan(voxels.transpose(axes[2], axes[0], axes[1]), geometry)
 
 
 def _spacing(steps_um: np.ndarray, axes: Axes) -> Spacing:
-    return Spacing(*(float(step) if step > 0 else None for step in steps_um[list(axes)]))
+    return Spacing(*steps_um[list(axes)].tolist())
+
+
+def _is_plausible(voxels: np.ndarray, steps_um: np.ndarray, axes: Axes) -> bool:
+    spacing, shape = _spacing(steps_um, axes), voxels.transpose(axes).shape
+    return all(keep_plausible(spacing, shape)[:2]) or is_in_micrometres(spacing, shape)
 
 
 def _axes_by_spacing(voxels: np.ndarray, steps_um: np.ndarray) -> Axes | None:
     """Rows are the finest axis and B-scans the coarsest. ``None`` if the spacing cannot tell."""
     steps = np.where(np.array(voxels.shape) > 1, steps_um, np.inf)
+    if steps.min() >= PLACEHOLDER_UM:  # Micrometres stored as millimetres, with 1 for unknown.
+        steps[np.isclose(steps, PLACEHOLDER_UM)] = np.inf
     axial, lateral, bscan = (int(axis) for axis in np.argsort(steps))
     if np.isclose(steps[axial], steps[lateral], rtol=0.01):
         return None
-    if np.isclose(steps[lateral], steps[bscan], rtol=0.01):
+    if steps[bscan] < DENSE_RASTER_RATIO * steps[lateral]:
         lateral, bscan = _fast_then_slow(voxels, axial)
-    axes = (axial, lateral, bscan)
-    spacing, shape = _spacing(steps_um, axes), voxels.transpose(axes).shape
-    plausible = all(keep_plausible(spacing, shape)[:2]) or is_in_micrometres(spacing, shape)
-    return axes if plausible and shape[1] * 4 >= shape[2] else None
+    return axial, lateral, bscan
 
 
 def _sample(voxels: np.ndarray, *, whole_axis: int | None = None) -> np.ndarray:
@@ -90,7 +107,7 @@ def _sample(voxels: np.ndarray, *, whole_axis: int | None = None) -> np.ndarray:
         for axis, length in enumerate(voxels.shape)
     ]
     sample = voxels[:: strides[0], :: strides[1], :: strides[2]].astype(np.float64)
-    sample[~(np.abs(sample) < 1e30)] = 0
+    sample[~(np.abs(sample) < INVALID_ABOVE)] = 0
     sample[sample == sample.max()] = np.median(sample)
     return sample
 
