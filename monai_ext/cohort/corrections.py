@@ -84,6 +84,9 @@ def read_result(
     if corrected := ", ".join(provenance.corrected_files):
         flag = f"corrected: These numbers include a person's changes to {corrected}."
         measurements = measurements.flagged(flag)
+    if measurements.quality.usable and lesions.max(axis=0)[~measurements.quality.valid].any():
+        flag = "lesions_excluded: Lesions drawn where no whole retina shows are not measured."
+        measurements = measurements.flagged(flag)
     return StoredResult(source, Visit(folder.name, scan, segmentation, measurements), provenance)
 
 

@@ -154,7 +154,7 @@ def publish(staged: Path, folder: Path, provenance: Provenance) -> None:
     """
     names = [name for name in RESULT_FILES if (staged / name).is_file()]
     hashes = {**provenance.files, **{name: file_sha256(staged / name) for name in names}}
-    replace(provenance, files=hashes).write(staged)
+    replace(provenance, files=dict(sorted(hashes.items()))).write(staged)
     if not folder.exists():
         staged.rename(folder)
         return

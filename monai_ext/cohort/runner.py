@@ -26,6 +26,7 @@ from monai_ext.errors import InputError
 from monai_ext.geometry import Eye
 from monai_ext.io.source import ScanSource
 from monai_ext.measurements.change import Visit
+from monai_ext.measurements.quality import assess_quality, without_excluded_lesions
 from monai_ext.measurements.summary import measure
 from monai_ext.volume import Scan, Segmentation
 
@@ -162,7 +163,9 @@ class CohortRunner(Engine):
         source, scan, provenance = job
         folder, dicom_seg = self.output_dir / source.name, self._wants_dicom_seg(source)
         try:
-            measurements = measure(scan, segmentation, fovea=self.facts.fovea)
+            quality = assess_quality(scan, segmentation)
+            segmentation = without_excluded_lesions(segmentation, quality)
+            measurements = measure(scan, segmentation, fovea=self.facts.fovea, quality=quality)
             if self.dicom_seg and not dicom_seg:
                 measurements = measurements.flagged("no_dicom_seg: The source is not DICOM.")
             visit = Visit(source.name, scan, segmentation, measurements)

@@ -77,10 +77,13 @@ def sector_areas_um2(grid: EnFace, fovea: Fovea) -> np.ndarray:
     return across @ (_sector_masks() @ along.T)
 
 
-def disc_areas_um2(sectors_um2: np.ndarray) -> dict[int, np.ndarray]:
-    """The same for the disc of each of `DIAMETERS_MM`."""
+def covered_discs_um2(sectors_um2: np.ndarray, valid: np.ndarray) -> dict[int, np.ndarray]:
+    """The same, ``(W, D)``, for each disc of `DIAMETERS_MM` that valid columns cover enough of."""
+    discs = dict(zip(DIAMETERS_MM, sectors_um2.cumsum(axis=0)[::4], strict=True))
     return {
-        mm: sectors_um2[:count].sum(0) for mm, count in zip(DIAMETERS_MM, (1, 5, 9), strict=True)
+        mm: disc_um2
+        for mm, disc_um2 in discs.items()
+        if disc_um2[valid].sum() >= MIN_COVERAGE * np.pi * (500 * mm) ** 2
     }
 
 

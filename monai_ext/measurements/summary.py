@@ -1,6 +1,6 @@
 """Everything that is measured on one scan. What depends on an unknown is withheld with a flag."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from monai_ext.errors import InputError
 from monai_ext.geometry import Geometry
-from monai_ext.measurements import etdrs
+from monai_ext.measurements import etdrs, withheld
 from monai_ext.measurements.en_face import EnFace, en_face
 from monai_ext.measurements.fovea import Fovea, find_fovea
 from monai_ext.measurements.lesions import (
@@ -35,6 +35,9 @@ class LesionSize(NamedTuple):
     volume_within_nl: Mapping[int, float | None]
     surface_area_mm2: float | None
     cross_section_mm2: float | None
+
+
+UNKNOWN_SIZE = LesionSize(None, dict.fromkeys(etdrs.DIAMETERS_MM), None, None)
 
 
 @dataclass(frozen=True)
@@ -118,7 +121,9 @@ class Measurements:
                 for mm in etdrs.DIAMETERS_MM
             },
             "lesion_surface_area_mm2": {name: size.surface_area_mm2 for name, size in sizes},
-            "lesion_cross_section_mm2": {name: size.cross_section_mm2 for name, size in sizes},
+            "lesion_cross_section_mm2": {
+                name: size.cross_section_mm2 for name, size in sizes if self.shape[2] == 1
+            },
             "valid_fraction": float(quality.valid.mean()),
             "doubtful_fraction": float(quality.doubtful.mean()),
             "bscans_to_review": list(quality.review_order),
@@ -138,76 +143,99 @@ def rounded(value: Any) -> Any:
 
 
 def measure(
-    scan: Scan, segmentation: Segmentation, *, fovea: Sequence[float] | None = None
+    scan: Scan,
+    segmentation: Segmentation,
+    *,
+    fovea: Sequence[float] | None = None,
+    quality: Quality | None = None,
 ) -> Measurements:
     """Measure thickness and lesions.
 
     Args:
         fovea: Its zero-based A-scan and B-scan, in place of the search for it.
+        quality: In place of `assess_quality`, for a caller who has judged the scan already.
     """
     geometry, scheme, rows = scan.geometry, segmentation.scheme, segmentation.rows
     _, width, depth = scan.image.shape
-    axial_um = geometry.spacing.axial_um
-    quality = assess_quality(scan, segmentation)
+    quality = quality or assess_quality(scan, segmentation)
+    axial_um, valid = geometry.spacing.axial_um, quality.valid
     grid = en_face(geometry, width, depth)
+    centre = None if fovea is None else _given_fovea(fovea, width, depth)
 
-    centre = None
-    if fovea is not None:
-        centre = Fovea(float(fovea[0]), float(fovea[1]))
-        if not (0 <= centre.ascan <= width - 1 and 0 <= centre.bscan <= depth - 1):
-            raise InputError(
-                f"the fovea at A-scan {centre.ascan:g}, B-scan {centre.bscan:g} is outside the "
-                f"scan; give an A-scan from 0 to {width - 1} and a B-scan from 0 to {depth - 1}"
-            )
-    elif grid is not None and rows is not None and quality.usable:
-        centre = find_fovea(scheme.boundaries, rows, quality.valid, grid)
-
-    thickness = {}
+    thickness_um = {}
     if rows is not None and axial_um is not None:
-        thickness = thickness_maps_um(scheme.boundaries, rows, axial_um, quality.valid)
+        names = scheme.boundaries
+        thickness_um = thickness_maps_um(names, rows, axial_um, valid)
+        macular = not any(flag.startswith("optic_disc_scan:") for flag in geometry.flags)
+        if centre is None and grid is not None and quality.usable and macular:
+            centre = find_fovea(scan.image, names, rows, valid=valid, grid=grid, axial_um=axial_um)
+
     fields: tuple[etdrs.Field, ...] = ()
     discs_um2 = {}
-    if grid is not None and centre is not None:
+    if grid is not None and centre is not None and quality.usable:
         sectors_um2 = etdrs.sector_areas_um2(grid, centre)
-        fields = etdrs.measure_fields(thickness, quality.valid, sectors_um2, geometry)
-        discs_um2 = etdrs.disc_areas_um2(sectors_um2)
+        fields = etdrs.measure_fields(thickness_um, valid, sectors_um2, geometry)
+        discs_um2 = etdrs.covered_discs_um2(sectors_um2, valid)
 
-    lesion_maps, sizes = {}, {}
-    for name, label in scheme.lesion_labels.items():
-        size = LesionSize(None, dict.fromkeys(etdrs.DIAMETERS_MM), None, None)
-        if axial_um is not None:
-            mask = segmentation.lesions == label
-            mask &= quality.valid
-            heights_um = lesion_maps[name] = column_counts(mask) * np.float32(axial_um)
-            lateral_um = geometry.spacing.lateral_um
-            if quality.usable and grid is not None:
-                within = {mm: volume_nl(heights_um, disc) for mm, disc in discs_um2.items()}
-                size = size._replace(
-                    volume_nl=volume_nl(heights_um, grid.areas_um2),
-                    volume_within_nl={**size.volume_within_nl, **within},
-                    surface_area_mm2=lesion_surface_area_mm2(mask, axial_um, grid),
-                )
-            elif quality.usable and depth == 1 and lateral_um is not None:
-                area_mm2 = float(heights_um.sum()) * lateral_um / UM2_PER_MM2
-                size = size._replace(cross_section_mm2=area_mm2)
-        sizes[name] = size
+    heights_um = {}
+    sizes = dict.fromkeys(scheme.lesions, UNKNOWN_SIZE)
+    for name, label in scheme.lesion_labels.items() if axial_um else ():
+        mask = segmentation.lesions.transpose(2, 0, 1) == label
+        mask &= valid.T.copy()[:, None]
+        mask = mask.transpose(1, 2, 0)
+        heights_um[name] = column_counts(mask) * np.float32(axial_um)
+        if quality.usable:
+            sizes[name] = _lesion_size(mask, heights_um[name], geometry, grid, discs_um2)
 
-    flags = (*quality.flags, *geometry.flags, *_unknowns(geometry))
+    flags = [*quality.flags, *geometry.flags, *withheld.for_geometry(geometry, depth, grid)]
+    if rows is None:
+        flags.append(withheld.NO_BOUNDARIES)
+    if grid is not None and axial_um is not None and quality.usable:
+        flags += withheld.for_grid(centre, fields)
     return Measurements(
-        geometry,
-        scheme,
-        scan.image.shape,
-        quality,
-        grid,
-        centre,
-        thickness,
-        lesion_maps,
-        fields,
-        sizes,
-        flags,
+        geometry=geometry,
+        scheme=scheme,
+        shape=scan.image.shape,
+        quality=quality,
+        grid=grid,
+        fovea=centre,
+        thickness_maps_um=thickness_um,
+        lesion_maps_um=heights_um,
+        fields=fields,
+        lesions=sizes,
+        flags=tuple(flags),
     )
 
 
-def _unknowns(geometry: Geometry) -> Iterator[str]:
-    if geometry.eye is None:
-        yield "eye_unknown: Nasal and temporal fields are withheld; give the eye with --eye."
+def _given_fovea(fovea: Sequence[float], width: int, depth: int) -> Fovea:
+    ascan, bscan = map(float, fovea[:2])
+    if not (0 <= ascan <= width - 1 and 0 <= bscan <= depth - 1):
+        raise InputError(
+            f"the fovea at A-scan {ascan:g}, B-scan {bscan:g} is outside the scan; "
+            f"give an A-scan from 0 to {width - 1} and a B-scan from 0 to {depth - 1}"
+        )
+    return Fovea(ascan, bscan)
+
+
+def _lesion_size(
+    mask: np.ndarray,
+    heights_um: np.ndarray,
+    geometry: Geometry,
+    grid: EnFace | None,
+    discs_um2: Mapping[int, np.ndarray],
+) -> LesionSize:
+    axial_um, lateral_um, _ = geometry.spacing
+    if axial_um is None or lateral_um is None:
+        return UNKNOWN_SIZE
+    if grid is not None:
+        within_nl = {mm: volume_nl(heights_um, disc) for mm, disc in discs_um2.items()}
+        return LesionSize(
+            volume_nl=volume_nl(heights_um, grid.areas_um2),
+            volume_within_nl={mm: within_nl.get(mm) for mm in etdrs.DIAMETERS_MM},
+            surface_area_mm2=lesion_surface_area_mm2(mask, axial_um, grid),
+            cross_section_mm2=None,
+        )
+    if mask.shape[2] == 1 and geometry.pattern in ("line", "raster"):
+        area_um2 = float(heights_um.sum(dtype=float)) * lateral_um
+        return UNKNOWN_SIZE._replace(cross_section_mm2=area_um2 / UM2_PER_MM2)
+    return UNKNOWN_SIZE

@@ -1,0 +1,62 @@
+"""One small simulated eye, and a model that knows its answer."""
+
+import json
+import os
+from dataclasses import replace
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
+from monai_ext.data.phantom import PHANTOM_SCHEME, simulate_eye
+from monai_ext.geometry import Spacing
+from monai_ext.io.label_maps import write_label_map
+from monai_ext.schemes import LabelScheme
+from monai_ext.volume import Segmentation
+
+VOXEL_NL = 8 * 50 * 400 / 1e6
+
+
+@cache
+def small_eye():
+    return simulate_eye(shape=(128, 120, 15), spacing=Spacing(8, 50, 400), fovea=(60, 7), seed=1)
+
+
+def write_scan(path, mark=0):
+    """Store the eye, told apart from its copies by one pixel."""
+    scan = small_eye().scan
+    image = scan.image.copy()
+    image[0, 0, 0] = mark
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_label_map(path, image, scan.geometry)
+    return path
+
+
+class FakeSegmenter:
+    def __init__(self, weights_hash="abc", lesions_only=False, log=None):
+        self.weights_hash = weights_hash
+        self.scheme = LabelScheme((), {"fluid": ()}) if lesions_only else PHANTOM_SCHEME
+        self.log = log
+        self.marks = []
+
+    def __call__(self, scan):
+        self.marks.append(int(scan.image[0, 0, 0]))
+        if self.log:
+            with Path(self.log).open("a") as file:
+                print(os.environ["RANK"], self.marks[-1], file=file)
+        truth = small_eye().segmentation()
+        if self.scheme.boundaries:
+            return replace(truth, uncertainty_rows=np.full_like(truth.rows, 0.5))
+        fluid = np.isin(truth.lesions, (1, 2)).astype(np.uint8)
+        fluid[:2, 50:60, 7] = 1  # in the vitreous
+        return Segmentation(self.scheme, fluid)
+
+
+def write_bundle(folder, **options):
+    """The shipped inference config around a `FakeSegmenter`."""
+    shipped = Path(__file__).parents[2] / "bundles" / "sd_retinanet" / "configs" / "inference.json"
+    config = json.loads(shipped.read_text())
+    config["segmenter"] = {"_target_": f"{__name__}.FakeSegmenter", **options}
+    (folder / "configs").mkdir(parents=True)
+    (folder / "configs" / "inference.json").write_text(json.dumps(config))
+    return folder
