@@ -26,8 +26,8 @@ class TrainingOptions(BaseModel):
 
     model_config = ConfigDict(extra="forbid")
 
-    max_epochs: int = Field(10, gt=0)
-    steps_per_epoch: int = Field(100, gt=0)
+    max_epochs: int = Field(default=10, gt=0)
+    steps_per_epoch: int = Field(default=100, gt=0)
 
 
 def retrain(model: ServedModel, labels: SavedLabels, options: TrainingOptions) -> Run:

@@ -47,8 +47,7 @@ def build_api(app: RetinaApp, *, hosts: Sequence[str], lifespan: Lifespan[FastAP
         options = TrainingOptions.model_validate(given)
         split_patients(app.model(model), app.saved_labels)  # Refuse while the editor listens.
         task = train.run_model(model, options.model_dump())
-        # Slicer takes a task that is not yet running for one that has ended.
-        while task["status"] == "SUBMITTED" or (run_sync and task["status"] == "RUNNING"):
+        while run_sync and task["status"] in ("SUBMITTED", "RUNNING"):
             time.sleep(POLL_S)
         return task
 
