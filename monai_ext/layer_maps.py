@@ -51,7 +51,9 @@ def boundaries_from_layer_map(
     Returns:
         Float32 rows, NaN in columns that are empty or were left out.
     """
-    wanted = layers.any(axis=0) if columns is None else layers.any(axis=0) & columns
+    wanted = layers.max(axis=0) > 0
+    if columns is not None:
+        wanted &= columns
     rows = np.full((count, *wanted.shape), np.nan, dtype=np.float32)
     for bscan in np.flatnonzero(wanted.any(axis=0)):
         ascans = wanted[:, bscan]

@@ -9,6 +9,7 @@ import monai_ext
 from monai_ext import api
 from monai_ext.cli import main
 from monai_ext.errors import find_input_error
+from monai_ext.geometry import Spacing
 from tests.cohort.fakes import write_bundle, write_scan
 
 
@@ -109,7 +110,8 @@ def test_measure_and_compare(segment, tmp_path, capsys):
 
 
 def test_demo_with_the_shipped_weights(tmp_path, monkeypatch):
-    monkeypatch.setattr(api, "DEMO_SHAPE", (496, 256, 21))
+    monkeypatch.setattr(api, "DEMO_SHAPE", (496, 256, 25))
+    monkeypatch.setattr(api, "DEMO_SPACING", Spacing(3.87, 23.4, 245))
     assert main(["demo", "-o", str(tmp_path)]) == 0
     content = json.loads((tmp_path / "simulated_eye" / "measurements.json").read_text())
     assert 250 < content["central_subfield_thickness_um"] < 700

@@ -140,7 +140,8 @@ def _with_boundaries(segmentation: Segmentation, path: Path) -> Segmentation:
     except (OSError, EOFError, ValueError, zipfile.BadZipFile) as error:
         raise InputError(f"{path}: is missing or damaged; segment the scan again") from error
     shape = (len(segmentation.scheme.boundaries), *segmentation.lesions.shape[1:])
-    usable = rows is not None and rows.shape == shape and np.isfinite(rows).all()
-    if not usable or (np.diff(rows, axis=0) < 0).any():
+    if rows is None or not (
+        rows.shape == shape and np.isfinite(rows).all() and (rows[1:] >= rows[:-1]).all()
+    ):
         raise InputError(f"{path}: its rows must be finite, ordered and of their original shape")
     return replace(segmentation, rows=rows, uncertainty_rows=uncertainty)

@@ -80,6 +80,7 @@ def measure_change(baseline: Measurements, later: Measurements) -> Change:
     """Subtract the baseline from a later visit. Rotation between visits is not corrected."""
     ends = {baseline.geometry.first_bscan, later.geometry.first_bscan}
     reverse = ends == {"superior", "inferior"}
+    alike = baseline.geometry.fundus_aligned == later.geometry.fundus_aligned
     flags = []
     if None in ends:
         flags.append("order_assumed: Both visits are taken to order their B-scans alike.")
@@ -88,11 +89,12 @@ def measure_change(baseline: Measurements, later: Measurements) -> Change:
     later_um = {
         (field.ring, opposite.get(field.side, field.side)): field.thickness_um.get(RETINA)
         for field in later.fields
+        if alike or field.side is None
     }
     shared = [name for name in baseline.lesions if name in later.lesions]
 
     map_changes, matched_bscans = {}, []
-    if matches := _match_columns(baseline, later, reverse=reverse):
+    if alike and (matches := _match_columns(baseline, later, reverse=reverse)):
         ascans, bscans = matches
         columns = np.ix_(ascans, bscans)
         in_both = baseline.quality.valid & later.quality.valid[columns]
@@ -105,7 +107,9 @@ def measure_change(baseline: Measurements, later: Measurements) -> Change:
         }
         matched_bscans = [int(bscan) if bscan >= 0 else None for bscan in bscans]
     else:
-        flags.append("not_aligned: Maps and B-scans are matched only if both visits have a fovea.")
+        flags.append(
+            "not_aligned: Matching maps needs a fovea in both visits, scanned the same way."
+        )
 
     return Change(
         central_subfield_thickness_um=_difference(

@@ -35,7 +35,7 @@ class Axis(NamedTuple):
         """Where a fractional index lies."""
         return float(np.interp(index, np.arange(len(self.centres_um)), self.centres_um))
 
-    def index(self, position_um: float) -> float:
+    def index_at(self, position_um: float) -> float:
         """The fractional index at a position."""
         return float(np.interp(position_um, self.centres_um, np.arange(len(self.centres_um))))
 

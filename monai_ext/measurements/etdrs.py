@@ -48,7 +48,9 @@ class Field(NamedTuple):
 
 def side_names(geometry: Geometry) -> dict[str, str]:
     """The anatomical name of each of `SIDES`, as far as it is known."""
-    names = {}
+    names: dict[str, str] = {}
+    if not geometry.fundus_aligned:
+        return names
     if geometry.eye is not None:
         nasal, temporal = ("right", "left") if geometry.eye == "R" else ("left", "right")
         names |= {nasal: "nasal", temporal: "temporal"}

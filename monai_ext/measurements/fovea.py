@@ -10,7 +10,6 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 from scipy import ndimage
-from scipy.special import ndtr
 
 from monai_ext.measurements.en_face import Axis, EnFace
 from monai_ext.measurements.quality import sample_rows
@@ -24,7 +23,7 @@ STEP_UM, MIN_SUPPORTS = 40.0, (0.5, 0.75)
 # Among like candidates the one nearer the scan's centre wins.
 PREFERENCE_SIGMA_UM = 3500.0
 # The summed signs below which there is no fovea, and below which it should be checked.
-MIN_EVIDENCE, CLEAR_EVIDENCE = 0.3, 0.6
+MIN_EVIDENCE, CLEAR_EVIDENCE = 0.4, 0.65
 
 
 class Fovea(NamedTuple):
@@ -81,13 +80,14 @@ def find_fovea(
     summit = np.maximum(evidence - 0.8 * evidence[best], 0)
     hills, _ = ndimage.label(summit)
     x_um, y_um = np.multiply(ndimage.center_of_mass(summit, hills, hills[best]), STEP_UM)
-    return Fovea(grid.ascans.index(x_um), grid.bscans.index(y_um), "found", float(score[best]))
+    return Fovea(
+        grid.ascans.index_at(x_um), grid.bscans.index_at(y_um), "found", float(score[best])
+    )
 
 
 def _kernel(axis: Axis, places_um: np.ndarray, sigma_um: float) -> np.ndarray:
     """The share of a Gaussian at each place that falls on each sample, ``(places, N)``."""
-    starts, ends = (
-        ndtr(((edges_um - places_um[:, None]) / sigma_um).clip(-5, 5).astype(np.float32))
-        for edges_um in (axis.starts_um, axis.ends_um)
-    )
-    return ends - starts
+    sigmas_um = np.sqrt(sigma_um**2 + axis.widths_um**2 / 12)  # A sample is a box, not a point.
+    distances = ((axis.centres_um - places_um[:, None]) / sigmas_um).astype(np.float32)
+    heights = (axis.widths_um / (sigmas_um * np.sqrt(2 * np.pi))).astype(np.float32)
+    return heights * np.exp(-0.5 * np.minimum(distances**2, 50))

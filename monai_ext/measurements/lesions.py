@@ -1,6 +1,7 @@
 """The size of a lesion: volume and surface area of a bool mask ``(H, W, D)``."""
 
 from functools import cache
+from itertools import pairwise
 
 import numpy as np
 
@@ -31,35 +32,39 @@ def lesion_surface_area_mm2(mask: np.ndarray, axial_um: float, grid: EnFace) -> 
     The mesh is never built: cubes are counted by their pattern of corners, which fixes their area.
     Its terraces make it larger than a smooth surface, the more so the further apart B-scans lie.
     """
-    bscans = mask.transpose(2, 0, 1)
-    in_any = bscans.any(axis=0)
-    if not in_any.any():
-        return 0.0
-    rows, ascans = np.nonzero(in_any)
-    box = bscans[:, rows.min() : rows.max() + 1, ascans.min() : ascans.max() + 1]
-    padded = np.pad(box.view(np.uint8), 1)
-    pairs = padded[:, :, :-1] + padded[:, :, 1:] * np.uint8(2)
-    squares = pairs[:, :-1] + pairs[:, 1:] * np.uint8(4)
-
     lateral_um = grid.ascans.widths_um[0]
     gaps_um = np.pad(np.diff(grid.bscans.centres_um), 1, mode="edge")
+    empty = np.zeros(mask.shape[:2], dtype=bool)
+    slabs = pairwise([empty, *mask.transpose(2, 0, 1), empty])
     area_um2 = 0.0
-    for near, far, gap_um in zip(squares[:-1], squares[1:], gaps_um, strict=True):
-        cubes = near + far * np.uint8(16)
-        counts = np.bincount(cubes[cubes != 0], minlength=256)
-        faces_um2 = (axial_um * lateral_um, gap_um * lateral_um, gap_um * axial_um)
-        for pattern in np.flatnonzero(counts[:-1]):
-            triangles_um2 = np.linalg.norm(_triangle_vectors(pattern) * faces_um2, axis=1)
-            area_um2 += counts[pattern] * triangles_um2.sum()
+    for (near, far), gap_um in zip(slabs, gaps_um, strict=True):
+        either = near | far
+        if either.any():
+            rows, ascans = (np.flatnonzero(either.any(axis=axis)) for axis in (1, 0))
+            box = np.s_[rows[0] : rows[-1] + 1, ascans[0] : ascans[-1] + 1]
+            faces_um2 = (axial_um * lateral_um, gap_um * lateral_um, gap_um * axial_um)
+            areas_um2 = np.linalg.norm(_triangle_vectors() * faces_um2, axis=2).sum(axis=1)
+            area_um2 += _count_cubes(near[box], far[box]) @ areas_um2
     return float(area_um2) / UM2_PER_MM2
 
 
+def _count_cubes(near: np.ndarray, far: np.ndarray) -> np.ndarray:
+    """How often each of the 256 patterns of corners occurs between two B-scans of a mask."""
+    edges = np.pad(near.view(np.uint8) + far.view(np.uint8) * np.uint8(16), 1)
+    squares = edges[:, :-1] + edges[:, 1:] * np.uint8(2)
+    cubes = squares[:-1] + squares[1:] * np.uint8(4)
+    return np.bincount(cubes[cubes != 0], minlength=256)
+
+
 @cache
-def _triangle_vectors(pattern: int) -> np.ndarray:
-    """The vector areas of the triangles in a unit cube whose corners are the bits of `pattern`."""
+def _triangle_vectors() -> np.ndarray:
+    """The vector areas of the triangles in a unit cube with each pattern, ``(256, 5, 3)``."""
     from skimage.measure import marching_cubes
 
-    corners = (pattern >> np.arange(8) & 1).reshape(2, 2, 2)
-    vertices, faces, _, _ = marching_cubes(corners, 0.5, method="lorensen")
-    first, second, third = vertices[faces.T]
-    return np.cross(second - first, third - first) / 2
+    vectors = np.zeros((256, 5, 3))
+    for pattern in range(1, 255):
+        corners = (pattern >> np.arange(8) & 1).reshape(2, 2, 2)
+        vertices, faces, _, _ = marching_cubes(corners, 0.5, method="lorensen")
+        first, second, third = vertices[faces.T]
+        vectors[pattern, : len(faces)] = np.cross(second - first, third - first) / 2
+    return vectors

@@ -77,7 +77,7 @@ def assess_quality(scan: Scan, segmentation: Segmentation) -> Quality:
     if (excluded := 1 - valid.mean()) > EXCLUDED_SHARE:
         flags.append(
             f"columns_excluded: {excluded:.0%} of the A-scans show no whole retina (optic disc, "
-            "blink or image edge) and are not measured."
+            "blink, image edge or no BM found) and are not measured."
         )
     if (share := doubtful.sum() / valid.sum()) > DOUBTFUL_SHARE:
         flags.append(
@@ -128,7 +128,10 @@ def _optic_disc(
     bm_uncertainty: np.ndarray,
     valid: np.ndarray,
 ) -> np.ndarray:
-    """Wide patches with no RPE for the model to find, other than in the shadow of a lesion."""
+    """Wide patches with no RPE for the model to find, other than in the shadow of a lesion.
+
+    A scar or detachment under which the model loses BM is caught too; its thickness is as unknown.
+    """
     width = max(3, round(DISC_WIDTH * len(valid)))
     lost = bm_uncertainty > DISC_UNCERTAINTY_FACTOR * _median_above_zero(bm_uncertainty[valid])
     lost = ndimage.maximum_filter1d(ndimage.minimum_filter1d(lost, width, 0), width, 0) & lost

@@ -32,7 +32,7 @@ def for_geometry(geometry: Geometry, depth: int, grid: EnFace | None) -> Iterato
         yield "bscans_unordered: The B-scans' positions form no raster, so it is not measured."
     if geometry.eye is None:
         yield "eye_unknown: Nasal and temporal fields are withheld; give the eye with --eye."
-    if is_raster and geometry.first_bscan is None:
+    if is_raster and geometry.fundus_aligned and geometry.first_bscan is None:
         yield (
             "bscan_order_unknown: Superior and inferior fields are withheld; "
             "say where B-scan 0 lies with --first-bscan."

@@ -43,6 +43,14 @@ def test_unknowns_give_no_change(swollen_eye):
     assert change.flags[0].startswith("not_aligned:")
 
 
+def test_a_rotated_raster_is_compared_only_at_the_centre(swollen_eye):
+    scan, truth = swollen_eye
+    rotated = replace(scan, geometry=replace(scan.geometry, fundus_aligned=False))
+    change = measure_change(measure(scan, truth), measure(rotated, truth))
+    assert change.field_thickness_um == (0, *[None] * 8)
+    assert change.thickness_map_um is None
+
+
 def test_a_right_and_a_left_eye_are_not_compared(swollen_eye):
     scan, truth = swollen_eye
     left = replace(scan, geometry=replace(scan.geometry, eye="L"))

@@ -59,6 +59,7 @@ def test_sides(eye, sign, first_bscan, down):
 
 def test_unknown_sides_have_no_name():
     assert set(fields_of(X_MM, eye=None, first_bscan=None)) == {"central", None}
+    assert set(fields_of(X_MM, fundus_aligned=False)) == {"central", None}
 
 
 @pytest.mark.parametrize("direction", [1, -1])
