@@ -29,7 +29,9 @@ def duke_cases(
     ]
 
 
-def cirrus_cases(folder: str | Path, *, folds: Sequence[int] = (0, 1, 2, 3)) -> list[Case]:
+def cirrus_cases(
+    folder: str | Path, *, folds: Sequence[int] = (0, 1, 2, 3), weight: float = 1.0
+) -> list[Case]:
     """The B-scans of Padilla-Pantoja et al. (2022), whose fluid is known where both masks exist.
 
     Args:
@@ -49,6 +51,7 @@ def cirrus_cases(folder: str | Path, *, folds: Sequence[int] = (0, 1, 2, 3)) -> 
                 patient=f"cirrus-{row['group']}",
                 scan=Path(folder, "images", f"{row['id']}.jpg"),
                 lesions={"fluid": masks} if all(mask.path.is_file() for mask in masks) else {},
+                weight=weight,
             )
             cases.append(case)
     return cases

@@ -1,8 +1,10 @@
 """What the evaluator asks of a metric."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
+
+import numpy as np
 
 from monai_ext.geometry import Geometry
 from monai_ext.volume import Annotation, Segmentation
@@ -33,3 +35,13 @@ def labels_of(quantity: str, cases: CaseFigures) -> list[str]:
     """The labels for which any case has `quantity`, in order of appearance."""
     keys = dict.fromkeys(key for case in cases for key in case)
     return [key.partition("/")[2] for key in keys if key.startswith(f"{quantity}/")]
+
+
+def densely_graded(
+    segmentation: Segmentation, annotation: Annotation
+) -> Iterator[tuple[str, np.ndarray, np.ndarray]]:
+    """The name, predicted mask and reference mask of each class graded on every B-scan."""
+    for name, label in segmentation.scheme.lesion_labels.items():
+        grading = annotation.grading_of(name)
+        if grading and grading.graded.all():
+            yield name, segmentation.lesions == label, grading.mask

@@ -62,8 +62,8 @@ def warp_sample(
     )[0].numpy()
     return {
         **sample,
-        "image": warped[:1],
-        "lesions": warped[1:],
+        "image": warped[: len(sample["image"])],
+        "lesions": warped[len(sample["image"]) :],
         "rows": warp_boundaries(sample["rows"], matrix, offset, size),
         "inside": (np.abs(grid) <= 1).all(axis=0, keepdims=True),
     }
@@ -73,6 +73,7 @@ class RandAffineCropd(Randomizable, Transform):
     """Crop around the retina through a random affine map that may mirror but never inverts it.
 
     Ranges are symmetric, in pixels of the working grid, and most draws lie near their middle.
+    A sample may stack neighbouring B-scans as channels, and name its own ``"centre"`` pixel.
 
     Args:
         size: The crop's rows and columns.
@@ -100,7 +101,8 @@ class RandAffineCropd(Randomizable, Transform):
         cos, sin = np.cos(angle), np.sin(angle)
         scale = np.exp(draws[3:5]) * (1, self.R.choice([-1, 1]))
         matrix = np.array([[cos, -sin], [sin, cos]]) @ [[1, tilt], [lean, 1]] @ np.diag(scale)
-        centre = self._centre(data, reach=self.size[1] / abs(scale[1]) / 2)
+        reach = self.size[1] / abs(scale[1]) / 2
+        centre = data["centre"] if "centre" in data else self._centre(data, reach)
         offset = (self.size - 1) * RETINA_POSITION + draws[5:] - matrix @ centre
         return warp_sample(data, matrix, offset, self.size.tolist())
 
