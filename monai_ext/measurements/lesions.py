@@ -1,14 +1,15 @@
 """The size of a lesion: volume and surface area of a bool mask ``(H, W, D)``."""
 
-from functools import cache
 from itertools import pairwise
 
 import numpy as np
+from scipy import ndimage
 
 from monai_ext.measurements.en_face import EnFace
 
 UM3_PER_NL = 1e6
 UM2_PER_MM2 = 1e6
+PERIMETER_DIRECTIONS = 8
 
 
 def column_counts(mask: np.ndarray) -> np.ndarray:
@@ -27,44 +28,54 @@ def lesion_volume_nl(mask: np.ndarray, axial_um: float, grid: EnFace) -> float:
 
 
 def lesion_surface_area_mm2(mask: np.ndarray, axial_um: float, grid: EnFace) -> float:
-    """The area of the closed marching-cubes mesh around a mask.
+    """The area of the smooth closed surface through a mask's outlines.
 
-    The mesh is never built: cubes are counted by their pattern of corners, which fixes their area.
-    Its terraces make it larger than a smooth surface, the more so the further apart B-scans lie.
+    Between two B-scans each piece is taken as the side of a frustum, whose area follows from the
+    outlines' lengths and from the area that only one of them covers. A marching-cubes mesh would
+    follow the voxels' terraces, which at usual B-scan distances adds a third.
     """
     lateral_um = grid.ascans.widths_um[0]
+    steps, outline_um = _crofton_steps(axial_um, lateral_um)
     gaps_um = np.pad(np.diff(grid.bscans.centres_um), 1, mode="edge")
     empty = np.zeros(mask.shape[:2], dtype=bool)
     slabs = pairwise([empty, *mask.transpose(2, 0, 1), empty])
     area_um2 = 0.0
     for (near, far), gap_um in zip(slabs, gaps_um, strict=True):
         either = near | far
-        if either.any():
-            rows, ascans = (np.flatnonzero(either.any(axis=axis)) for axis in (1, 0))
-            box = np.s_[rows[0] : rows[-1] + 1, ascans[0] : ascans[-1] + 1]
-            faces_um2 = (axial_um * lateral_um, gap_um * lateral_um, gap_um * axial_um)
-            areas_um2 = np.linalg.norm(_triangle_vectors() * faces_um2, axis=2).sum(axis=1)
-            area_um2 += _count_cubes(near[box], far[box]) @ areas_um2
+        if not either.any():
+            continue
+        rows, ascans = (np.flatnonzero(either.any(axis=axis)) for axis in (1, 0))
+        box = np.s_[rows[0] : rows[-1] + 1, ascans[0] : ascans[-1] + 1]
+        pair = np.stack([near[box], far[box]])
+        pieces, count = ndimage.label(either[box])
+        edges = [np.bincount(_leaving(pair, pieces, step), minlength=count + 1) for step in steps]
+        walls_um2 = outline_um @ edges / 2 * gap_um
+        ledges = np.bincount(pieces[pair[0] ^ pair[1]], minlength=count + 1)
+        area_um2 += np.hypot(walls_um2, ledges * axial_um * lateral_um).sum()
     return float(area_um2) / UM2_PER_MM2
 
 
-def _count_cubes(near: np.ndarray, far: np.ndarray) -> np.ndarray:
-    """How often each of the 256 patterns of corners occurs between two B-scans of a mask."""
-    edges = np.pad(near.view(np.uint8) + far.view(np.uint8) * np.uint8(16), 1)
-    squares = edges[:, :-1] + edges[:, 1:] * np.uint8(2)
-    cubes = squares[:-1] + squares[1:] * np.uint8(4)
-    return np.bincount(cubes[cubes != 0], minlength=256)
+def _crofton_steps(axial_um: float, lateral_um: float) -> tuple[np.ndarray, np.ndarray]:
+    """Steps in (rows, A-scans) that point evenly in all directions, for Crofton's formula.
+
+    Also returns the length of outline that each pixel leaving a mask by that step stands for.
+    """
+    pixel_um = np.array([axial_um, lateral_um])
+    wanted = np.arange(PERIMETER_DIRECTIONS) * np.pi / PERIMETER_DIRECTIONS
+    # Steps of about two of the longer pixel sides resolve the angles and skip little detail.
+    reach = np.column_stack([np.sin(wanted), np.cos(wanted)]) * 1.9 * pixel_um.max() / pixel_um
+    steps = np.rint(reach).astype(int)
+    steps //= np.gcd.reduce(steps, axis=1)[:, None]
+    angles = np.arctan2(*(steps * pixel_um).T)
+    shares = np.diff(angles, append=np.pi + angles[0])
+    shares = (shares + np.roll(shares, 1)) / 2
+    return steps, shares * pixel_um.prod() / np.linalg.norm(steps * pixel_um, axis=1)
 
 
-@cache
-def _triangle_vectors() -> np.ndarray:
-    """The vector areas of the triangles in a unit cube with each pattern, ``(256, 5, 3)``."""
-    from skimage.measure import marching_cubes
-
-    vectors = np.zeros((256, 5, 3))
-    for pattern in range(1, 255):
-        corners = (pattern >> np.arange(8) & 1).reshape(2, 2, 2)
-        vertices, faces, _, _ = marching_cubes(corners, 0.5, method="lorensen")
-        first, second, third = vertices[faces.T]
-        vectors[pattern, : len(faces)] = np.cross(second - first, third - first) / 2
-    return vectors
+def _leaving(masks: np.ndarray, pieces: np.ndarray, step: np.ndarray) -> np.ndarray:
+    """The piece of each pixel of `masks` ``(2, H, W)`` from which `step` leads out of its mask."""
+    down, across = step
+    height, width = pieces.shape
+    padded = np.pad(masks, ((0, 0), (0, down), (max(-across, 0), max(across, 0))))
+    ahead = padded[:, down : down + height, max(across, 0) :][..., :width]
+    return np.broadcast_to(pieces, masks.shape)[masks & ~ahead]

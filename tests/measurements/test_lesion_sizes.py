@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-from skimage.measure import marching_cubes, mesh_surface_area
 
 from monai_ext.geometry import Geometry, Spacing
 from monai_ext.measurements.en_face import en_face
@@ -18,14 +17,12 @@ def sphere(radius_um, spacing, positions_um=None):
     return mask, en_face(geometry, *mask.shape[1:])
 
 
-@pytest.mark.parametrize(
-    ("spacing", "area_ratio"), [((12, 12, 12), 1.09), ((3.87, 11.33, 123), 1.34)]
-)
-def test_sphere_has_its_volume_and_the_documented_excess_of_area(spacing, area_ratio):
+@pytest.mark.parametrize("spacing", [(12, 12, 12), (3.87, 11.33, 123), (2.6, 30, 30)])
+def test_sphere_has_its_volume_and_area(spacing):
     mask, grid = sphere(500, spacing)
     assert lesion_volume_nl(mask, spacing[0], grid) == pytest.approx(523.6, rel=0.01)
     area_mm2 = lesion_surface_area_mm2(mask, spacing[0], grid)
-    assert area_mm2 / np.pi == pytest.approx(area_ratio, abs=0.01)
+    assert area_mm2 == pytest.approx(np.pi, rel=0.03)
 
 
 def test_volume_is_integrated_on_uneven_positions():
@@ -39,18 +36,27 @@ def test_box_that_fills_the_scan_is_closed():
     mask = np.ones((100, 100, 60), dtype=bool)
     assert lesion_volume_nl(mask, 4, grid) == pytest.approx(480)
     exact_mm2 = 2 * (0.4 * 1 + 0.4 * 1.2 + 1 * 1.2)
-    assert lesion_surface_area_mm2(mask, 4, grid) == pytest.approx(exact_mm2, rel=0.01)
+    assert lesion_surface_area_mm2(mask, 4, grid) == pytest.approx(exact_mm2, rel=0.04)
 
 
-@pytest.mark.parametrize("density", [0.1, 0.5, 0.9])
-def test_area_equals_that_of_the_mesh(density):
-    mask = np.random.default_rng(0).random((9, 14, 6)) < density
-    vertices, faces, _, _ = marching_cubes(
-        np.pad(mask, 1), 0.5, spacing=(4, 11, 120), method="lorensen"
+@pytest.mark.parametrize("spacing", [(3.87, 11.33, 123), (1.95, 11.7, 47)])
+def test_flat_pocket_and_separate_pieces_have_their_areas(spacing):
+    """An oblate spheroid shaped like a detachment, alone and twice."""
+    radius, height = 1000, 120
+    depth, x, y = np.ix_(
+        *(
+            np.arange(-r - s * 1.3, r + s, s) / r
+            for r, s in zip((height, radius, radius), spacing, strict=True)
+        )
     )
-    grid = en_face(Geometry(Spacing(4, 11, 120)), 14, 6)
-    expected_mm2 = mesh_surface_area(vertices, faces) / 1e6
-    assert lesion_surface_area_mm2(mask, 4, grid) == pytest.approx(expected_mm2, rel=1e-5)
+    mask = depth**2 + x**2 + y**2 <= 1
+    grid = en_face(Geometry(Spacing(*spacing)), *mask.shape[1:])
+    eccentricity = np.sqrt(1 - (height / radius) ** 2)
+    exact_mm2 = 2 * np.pi * (radius**2 + height**2 * np.arctanh(eccentricity) / eccentricity) / 1e6
+    area_mm2 = lesion_surface_area_mm2(mask, spacing[0], grid)
+    assert area_mm2 == pytest.approx(exact_mm2, rel=0.08)
+    twice = np.concatenate([mask, np.zeros_like(mask), mask])
+    assert lesion_surface_area_mm2(twice, spacing[0], grid) == pytest.approx(2 * area_mm2)
 
 
 def test_empty_mask_measures_zero():
