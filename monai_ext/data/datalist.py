@@ -23,7 +23,7 @@ Split = Literal["train", "validation", "test"]
 
 
 class _Record(BaseModel):
-    model_config = ConfigDict(extra="forbid", coerce_numbers_to_str=True)
+    model_config = ConfigDict(extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
 
 
 class MaskEntry(_Record):

@@ -4,6 +4,7 @@ import csv
 import io
 import re
 from collections.abc import Mapping
+from difflib import get_close_matches
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +13,14 @@ from pydantic import ValidationError
 from monai_ext.data.datalist import Entry, describe_invalid
 from monai_ext.errors import InputError
 from monai_ext.io.guards import LARGEST_SHAPE
+from monai_ext.io.source import FORMAT_BY_SUFFIX
 
 SPACING_COLUMNS = ("axial_um", "lateral_um", "bscan_um")
 PLAIN_COLUMNS = ("patient", "series", "split", "fold", "duke_grader")
-COLUMNS = (*PLAIN_COLUMNS, *SPACING_COLUMNS, "scan", "bscans", "boundaries", "boundary_names")
-CLASS_COLUMN = re.compile(r"(mask|values|bscans)_(.+)")
+LABEL_COLUMNS = ("bscans", "boundaries", "boundary_names", "bscans_boundaries")
+COLUMNS = ("scan", *PLAIN_COLUMNS, *SPACING_COLUMNS, *LABEL_COLUMNS)
+CLASS_KINDS = ("mask", "values", "bscans")
+CLASS_COLUMN = re.compile(rf"({'|'.join(CLASS_KINDS)})_(.+)")
 KNOWN_CLASSES = {name.lower(): name for name in ("fluid", "IRF", "SRF", "SHRM", "PED")}
 SPLIT_SYNONYMS = {
     "training": "train",
@@ -52,24 +56,37 @@ def _column_name(cell: str) -> str:
     return re.sub(r"[\s_-]+", "_", cell.lower())
 
 
+def _is_read(name: str, header: list[str]) -> bool:
+    match = CLASS_COLUMN.fullmatch(name)
+    return name in COLUMNS or bool(match and f"mask_{match[2]}" in header)
+
+
 def _check_header(header: list[str]) -> None:
-    """Other columns are refused, since a misspelt one would silently drop labels."""
+    """Other columns are ignored, unless they look misspelt and so would silently drop labels."""
     for name in filter(None, header):
-        match = CLASS_COLUMN.fullmatch(name)
-        has_mask = match and (f"mask_{match[2]}" in header or name == "bscans_boundaries")
-        if not (name in COLUMNS or has_mask or name.startswith(("note", "comment"))):
-            raise ValueError(
-                f"unknown column {name!r}; use {', '.join(COLUMNS)}, mask_CLASS, values_CLASS, "
-                "bscans_CLASS, or a name that starts with 'note'"
-            )
-        if header.count(name) > 1:
+        near = [*COLUMNS, *(f"{kind}_{name.rpartition('_')[2]}" for kind in CLASS_KINDS)]
+        if not _is_read(name, header):
+            if get_close_matches(name, near, cutoff=0.8) and not name.startswith("note"):
+                raise _unknown_column(name)
+        elif header.count(name) > 1:
             raise ValueError(f"the column {name!r} appears twice")
+
+
+def _unknown_column(name: str) -> ValueError:
+    return ValueError(
+        f"unknown column {name!r}; use {', '.join(COLUMNS)}, or mask_CLASS with values_CLASS and "
+        "bscans_CLASS. To have it ignored, start its name with 'note'"
+    )
 
 
 def _entry(header: list[str], row: list[str]) -> Entry:
     if any(row[len(header) :]):
         raise ValueError("there are more cells than columns; quote a cell that holds a comma")
     cells = {k: cell for k, cell in zip(header, row, strict=False) if cell.lower() not in BLANKS}
+    for name, cell in cells.items():
+        names_a_file = cell.lower().endswith((".npz", *FORMAT_BY_SUFFIX))
+        if names_a_file and not (_is_read(name, header) or name.startswith("note")):
+            raise _unknown_column(name)
     fields: dict[str, Any] = {name: cells[name] for name in PLAIN_COLUMNS if name in cells}
     if "scan" in cells:
         fields["scan"] = _path(cells["scan"])

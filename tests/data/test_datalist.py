@@ -75,6 +75,7 @@ def test_folds_spread_each_lesion_evenly():
     [
         "\ufeff" + SHEET.replace("\n", "\r\n").replace("/", "\\"),
         SHEET.replace(",", ";").replace("7.5", "7,5"),
+        SHEET.replace("\n", ",61,DME\n").replace("um,61,DME", "um,Age,Diagnosis"),
         "Graded in 2026,,\n\n" + SHEET + ",,,\n",
         SHEET.replace("patient,scan", "Patient, Scan ").replace("mask_fluid", "Mask Fluid"),
         SHEET.replace("0 2", '"0, 2"').replace("validation", "Val").replace(",,1", ",N/A,1"),
@@ -89,6 +90,9 @@ def test_spreadsheets_as_people_save_them_read_alike(lab, text):
     ("old", "new", "message"),
     [
         ("mask_fluid", "msk_fluid", "line 1: unknown column 'msk_fluid'"),
+        ("mask_fluid", "cysts", "line 2: unknown column 'cysts'"),
+        ("bscans", "bscan", "line 1: unknown column 'bscan'"),
+        ("7.5", "inf", "line 2: spacing_um"),
         ("1-2", "2-Jan", "line 3: '2-Jan' is not a list"),
         ("1-2", "1-3", "between 0 and 2"),
         ("validation", "holdout", "line 3: split"),
