@@ -1,11 +1,15 @@
 """The device and the reduced precision in which networks run."""
 
+import os
+
 import torch
 
 
 def default_device() -> torch.device:
-    """The current CUDA device when there is one, else the CPU."""
-    return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    """A CUDA device when there is one, under ``torchrun`` this rank's own, else the CPU."""
+    if not torch.cuda.is_available():
+        return torch.device("cpu")
+    return torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)) % torch.cuda.device_count())
 
 
 def autocast_dtype(device: torch.device) -> torch.dtype:

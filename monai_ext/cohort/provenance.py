@@ -65,6 +65,7 @@ class Recipe:
 
     input_sha256: str
     weights_sha256: str
+    settings_sha256: str
     retinaseg_version: str
     boundaries: list[str]
     lesions: dict[str, list[str]]

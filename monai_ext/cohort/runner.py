@@ -47,6 +47,7 @@ class CohortRunner(Engine):
         spacing_um: With `eye`, `first_bscan` and `fovea`, see `ScanFacts`.
         lesion_bundle: A bundle whose lesions replace those of `segmenter`.
         dicom_seg: Whether DICOM sources also get a DICOM Segmentation.
+        settings_hash: Stands for the segmenter's config. Results made under another are redone.
 
     Attributes:
         outcomes: After a run, one for each scan. Ranks other than 0 are left with none.
@@ -65,6 +66,7 @@ class CohortRunner(Engine):
         lesion_bundle: str | Path | None = None,
         report: bool = True,
         dicom_seg: bool = False,
+        settings_hash: str = "",
     ) -> None:
         super().__init__(lambda _, job: self._segment(job))
         self.logger.disabled = True  # It would repeat errors that are raised anyway.
@@ -80,6 +82,7 @@ class CohortRunner(Engine):
 
             segmenter = CombinedSegmenter(layers=segmenter, lesions=load_segmenter(lesion_bundle))
         self.segmenter = segmenter
+        self.settings_hash = settings_hash
         self.report = report
         self.dicom_seg = dicom_seg
         self.outcomes: list[Outcome] = []
@@ -135,6 +138,7 @@ class CohortRunner(Engine):
             recipe = Recipe(
                 input_sha256=source_sha256(source),
                 weights_sha256=self.segmenter.weights_hash,
+                settings_sha256=self.settings_hash,
                 retinaseg_version=__version__,
                 boundaries=list(scheme.boundaries),
                 lesions={name: list(region) for name, region in scheme.lesions.items()},

@@ -12,6 +12,7 @@ from monai.engines.evaluator import Evaluator
 from monai_ext.data.cases import Case
 from monai_ext.errors import InputError
 from monai_ext.inference.segmenter import Segmenter
+from monai_ext.measurements.quality import assess_quality, without_excluded_lesions
 from monai_ext.metrics.metric import Metric
 
 
@@ -57,6 +58,7 @@ class CaseEvaluator(Evaluator):
     def _iteration(self, engine: Engine, batchdata: Any) -> dict[str, Any]:
         scan, annotation = batchdata.load()
         segmentation = self.segmenter(scan)
+        segmentation = without_excluded_lesions(segmentation, assess_quality(scan, segmentation))
         figures: dict[str, Any] = {"case": batchdata.name}
         for metric in self.metrics:
             figures |= metric.compare(segmentation, annotation, scan.geometry)

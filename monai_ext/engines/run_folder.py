@@ -16,18 +16,9 @@ from monai_ext.engines.evaluator import CaseEvaluator
 from monai_ext.engines.trainer import ObjectiveTrainer
 from monai_ext.errors import InputError
 from monai_ext.inference.segmenter import read_weights
+from monai_ext.inference.workflow import MODEL_KEYS
 
 FORMAT_VERSION = 1
-# The settings that inference must share with the training that made its weights.
-MODEL_KEYS = (
-    "boundaries",
-    "lesions",
-    "working_spacing_um",
-    "network_def",
-    "preprocessing",
-    "inferer",
-    "postprocessing",
-)
 # These may differ between a run and its resumption.
 INCIDENTAL_KEYS = ("_meta_", "bundle_root", "output_dir", "cache_dir", "device", "num_workers")
 

@@ -3,6 +3,7 @@
 MONAI tells a config neither its own folder nor its overrides, so both are read off the call stack.
 """
 
+import hashlib
 import inspect
 import json
 import re
@@ -19,6 +20,16 @@ from monai_ext.inference.bundles import find_bundle
 Caller = TypeVar("Caller")
 
 BASE_CONFIGS = ("train.json", "evaluate.json", "inference.json")
+# The settings that inference must share with the training that made its weights.
+MODEL_KEYS = (
+    "boundaries",
+    "lesions",
+    "working_spacing_um",
+    "network_def",
+    "preprocessing",
+    "inferer",
+    "postprocessing",
+)
 # Groups whose keys are the user's to choose.
 FREE_GROUPS = ("_meta_", "lesions", "streams")
 
@@ -38,6 +49,13 @@ def bundle_root(shipped_name: str) -> str:
 def running_config() -> dict[str, Any]:
     """The running config as plain data, with its overlays and overrides merged."""
     return json.loads(json.dumps(next(_callers(ConfigParser)).get(), default=str))
+
+
+def settings_hash() -> str:
+    """A digest of the running config's settings that, beside the weights, decide a segmentation."""
+    config = running_config()
+    settings = json.dumps([config.get(key) for key in (*MODEL_KEYS, "amp")], sort_keys=True)
+    return hashlib.sha256(settings.encode()).hexdigest()
 
 
 def start_run(root: str) -> None:

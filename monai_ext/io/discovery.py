@@ -36,11 +36,11 @@ KNOWN_FORMATS = (
 def find_scans(inputs: Sequence[str | Path]) -> list[ScanSource]:
     """List the scans in files and folders, each once, without reading their pixels.
 
-    Folders are searched in depth, in natural order. A bad file does not stop the search: it
-    becomes a source whose `problem` says what is wrong.
+    Folders are searched in depth, in natural order. A bad or missing file does not stop the search:
+    it becomes a source whose `problem` says what is wrong.
 
     Raises:
-        InputError: If an input does not exist, or is a folder without any scan.
+        InputError: If an input is a folder without any scan.
     """
     found: dict[tuple[Path, int | None], ScanSource] = {}
     for path in (Path(name).expanduser() for name in inputs):
@@ -50,7 +50,8 @@ def find_scans(inputs: Sequence[str | Path]) -> list[ScanSource]:
             elif path.is_file():
                 sources = _named_file(path)
             else:
-                raise InputError("no such file or folder; check the path")
+                missing = InputError(f"{path}: no such file or folder; check the path")
+                sources = [_failed(path, missing)]
         for source in sources:
             found.setdefault((source.path.resolve(), source.series), source)
     if not found:

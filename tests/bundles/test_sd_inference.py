@@ -11,9 +11,9 @@ from monai.bundle import ckpt_export, create_workflow, verify_net_in_out
 
 from monai_ext.cli import main
 from monai_ext.data.phantom import simulate_eye
-from monai_ext.engines.run_folder import MODEL_KEYS
 from monai_ext.geometry import Spacing
-from monai_ext.inference.bundles import copy_bundle, find_bundle, load_segmenter
+from monai_ext.inference.bundles import build, copy_bundle, find_bundle, load_bundle, load_segmenter
+from monai_ext.inference.workflow import MODEL_KEYS
 from monai_ext.io.label_maps import write_label_map
 from monai_ext.metrics.boundary_error import BoundaryError
 from monai_ext.metrics.overlap import LesionOverlap
@@ -89,6 +89,18 @@ def test_the_bundle_runner_writes_what_the_command_does(tmp_path, monkeypatch):
         assert (tmp_path / "command" / name).read_bytes() == (
             tmp_path / "runner" / name
         ).read_bytes()
+
+
+def test_results_are_reused_only_under_the_same_settings(tmp_path):
+    scan = tmp_path / "eye.nii.gz"
+    write_label_map(scan, EYE.scan.image, EYE.scan.geometry)
+    statuses = []
+    for amp in (True, True, False):
+        options = {"dataset_dir": scan, "output_dir": tmp_path / "out", "report": False, "amp": amp}
+        runner = build(load_bundle("sd_retinanet", **options), "evaluator")
+        runner.run()
+        statuses.append(runner.outcomes[0].status)
+    assert statuses == ["done", "reused", "done"]
 
 
 def test_a_copy_without_weights_fails_in_one_line_through_both_interfaces(tmp_path, capsys):

@@ -115,7 +115,7 @@ def test_nothing_to_read_is_an_error(tmp_path):
     with pytest.raises(InputError, match="holds no scan"):
         find_scans([tmp_path])
     with pytest.raises(InputError, match=r"gone\.nii: no such file"):
-        find_scans([tmp_path / "gone.nii"])
+        read_scan(*find_scans([tmp_path / "gone.nii"]))
 
 
 def test_a_scan_named_twice_is_found_once(tmp_path):
