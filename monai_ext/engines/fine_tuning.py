@@ -9,6 +9,7 @@ from torch import nn
 
 from monai_ext.errors import InputError
 from monai_ext.inference.bundles import load_segmenter
+from monai_ext.networks.fluid_net import FluidNet
 from monai_ext.networks.sd_retinanet import SDRetinaNet
 from monai_ext.schemes import BOUNDARY_NAMES, LESION_UNIONS, LabelScheme
 
@@ -16,8 +17,8 @@ from monai_ext.schemes import BOUNDARY_NAMES, LESION_UNIONS, LabelScheme
 def start_from(bundle: str | Path | None, *, network: nn.Module, scheme: LabelScheme) -> None:
     """Copy what fits from `bundle`'s weights into `network`; without a bundle, do nothing.
 
-    In SD-RetinaNet's heads a boundary starts as the nearest known one, and a lesion class as
-    itself or as the union that holds it.
+    In the heads a boundary starts as the nearest known one, and a lesion class as itself or as
+    the union that holds it.
     """
     if bundle is None:
         return
@@ -25,19 +26,22 @@ def start_from(bundle: str | Path | None, *, network: nn.Module, scheme: LabelSc
     _, copied, untouched = copy_model_state(network, source.network)
     if len(untouched) > len(copied):
         raise InputError(f"{bundle}: its network differs from the one to be trained")
+    labels = source.scheme.lesion_labels
+    parts = {p: labels[u] for u, names in LESION_UNIONS.items() if u in labels for p in names}
+    classes = [0, *((parts | labels).get(name, -1) for name in scheme.lesions)]
     if isinstance(network, SDRetinaNet) and isinstance(source.network, SDRetinaNet):
         known = np.array([BOUNDARY_NAMES.index(name) for name in source.scheme.boundaries])
         nearest = [np.abs(known - BOUNDARY_NAMES.index(n)).argmin() for n in scheme.boundaries]
-        labels = source.scheme.lesion_labels
-        parts = {p: labels[u] for u, names in LESION_UNIONS.items() if u in labels for p in names}
-        classes = [0, *((parts | labels).get(name, -1) for name in scheme.lesions)]
-        _copy_outputs(source.network.boundary_head, network.boundary_head, nearest)
-        _copy_outputs(source.network.lesion_head, network.lesion_head, classes)
+        _copy_outputs(source.network.boundary_head.output, network.boundary_head.output, nearest)
+        _copy_outputs(source.network.lesion_head.output, network.lesion_head.output, classes)
+    elif isinstance(network, FluidNet) and isinstance(source.network, FluidNet):
+        for old, new in zip(source.network.decoders, network.decoders, strict=False):
+            _copy_outputs(old.get_submodule("head"), new.get_submodule("head"), classes)
 
 
 def _copy_outputs(source: nn.Module, target: nn.Module, origins: Sequence[int]) -> None:
     """Give each of a head's outputs the weights of the source's output `origins[i]`, if any."""
-    for name in ("output.weight", "output.bias"):
+    for name in ("weight", "bias"):
         new = target.get_parameter(name).data.unflatten(0, (len(origins), -1))
         old = source.get_parameter(name).data.unflatten(0, (-1, new.shape[1]))
         for index, origin in enumerate(origins):

@@ -1,0 +1,162 @@
+"""Training objectives for `FluidNet`, on the batches of `data.patch_batches`."""
+
+import copy
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from monai_ext.losses.boundary import masked_mean
+from monai_ext.losses.consistency import certain_voxels, mutual_consistency_loss
+from monai_ext.losses.lesion_dice import lesion_dice_loss
+from monai_ext.networks.fluid_net import FluidNet
+from monai_ext.precision import autocast
+
+Batch = Mapping[str, Tensor]
+# The teacher's input noise: its standard deviation, and where it is clipped.
+NOISE_STD, NOISE_LIMIT = 0.1, 0.2
+
+
+def _bscans(patches: Tensor) -> Tensor:
+    """``(N, ..., D)`` as ``(N·D, ...)``."""
+    return patches.movedim(-1, 1).flatten(0, 1)
+
+
+class _PatchObjective(nn.Module):
+    """The supervised terms and the preview that every method shares."""
+
+    def __init__(self, network: FluidNet, amp: bool) -> None:
+        super().__init__()
+        self.network = network
+        self.amp = amp
+
+    def _logits(self, network: FluidNet, image: Tensor) -> list[Tensor]:
+        """Each decoder's, as float32 B-scans."""
+        with autocast(image.device, enabled=self.amp):
+            outputs = network.decode_all(image)
+        return [_bscans(output).float() for output in outputs]
+
+    def _supervised(self, logits: Sequence[Tensor], batch: Batch) -> dict[str, Tensor]:
+        """Dice and cross-entropy over what was graded, summed over the decoders."""
+        graded = _bscans(batch["graded"])
+        chosen = graded.any(dim=1)
+        valid = graded[chosen][..., None, None]
+        reference = _bscans(batch["lesions"])[chosen].where(valid, 0)
+        dice, cross_entropy = [], []
+        for decoded in logits:
+            classes = decoded[chosen]
+            dice.append(lesion_dice_loss(classes.softmax(dim=1)[:, 1:], reference, valid))
+            cross_entropy.append(_partial_cross_entropy(classes, reference, valid))
+        return {"dice": torch.stack(dice).sum(), "cross_entropy": torch.stack(cross_entropy).sum()}
+
+    def preview(self, batch: Batch) -> dict[str, np.ndarray]:
+        """One B-scan of each patch, above its grading (if any) and each decoder's lesions."""
+        count, depth = len(batch["image"]), batch["image"].shape[-1]
+        most_graded = batch["graded"].sum(dim=1).argmax(dim=1).cpu()
+        shown = torch.arange(count) * depth + most_graded
+        lesions = [z.softmax(dim=1)[:, 1:] for z in self._logits(self.network, batch["image"])]
+        planes = (_bscans(batch["image"]), _bscans(batch["lesions"]), *lesions)
+        sheet = torch.cat([torch.hstack(plane[shown].sum(dim=1).unbind()) for plane in planes])
+        grey = (sheet.clamp(0, 1) * 255).byte().cpu().numpy()
+        return {"patches": np.dstack([grey] * 3)}
+
+
+def _partial_cross_entropy(logits: Tensor, reference: Tensor, valid: Tensor) -> Tensor:
+    """Cross-entropy in which the background and the ungraded classes count as one class."""
+    log_probabilities = logits.log_softmax(dim=1)
+    merged = functional.pad(~valid, (0, 0, 0, 0, 1, 0), value=True)
+    log_rest = log_probabilities.where(merged, -torch.inf).logsumexp(dim=1)
+    rest = (1 - reference.sum(dim=1)).clamp(min=0)
+    likelihood = (reference * log_probabilities[:, 1:]).sum(dim=1) + rest * log_rest
+    return masked_mean(-likelihood, valid.any(dim=1))
+
+
+class MutualLearning(_PatchObjective):
+    """Correlation mutual learning (CML). With one decoder it is plain supervised training.
+
+    Args:
+        temperature: Of the sharpening that makes pseudo-labels.
+        detach_labels: Send no gradient through them.
+    """
+
+    def __init__(
+        self,
+        network: FluidNet,
+        *,
+        temperature: float = 0.1,
+        detach_labels: bool = False,
+        amp: bool = True,
+    ) -> None:
+        super().__init__(network, amp)
+        self.temperature = temperature
+        self.detach_labels = detach_labels
+
+    def forward(self, batch: Batch) -> dict[str, Tensor]:
+        logits = self._logits(self.network, batch["image"])
+        terms = self._supervised(logits, batch)
+        if len(logits) > 1:
+            terms["consistency"] = mutual_consistency_loss(
+                logits, temperature=self.temperature, detach=self.detach_labels
+            )
+        return terms
+
+
+class UncertaintyAwareMeanTeacher(_PatchObjective):
+    """UAMT (Yu et al., 2019): on unlabelled patches, follow an averaged copy where it is certain.
+
+    Args:
+        total_steps: The length of training, over which the limit on uncertainty rises.
+        decay: Of the teacher's moving average.
+        passes: Noisy passes, with dropout, from which the teacher's uncertainty is estimated.
+    """
+
+    steps: Tensor
+
+    def __init__(
+        self,
+        network: FluidNet,
+        *,
+        total_steps: int,
+        decay: float = 0.99,
+        passes: int = 8,
+        amp: bool = True,
+    ) -> None:
+        super().__init__(network, amp)
+        self.teacher = copy.deepcopy(network).requires_grad_(False)
+        self.total_steps = total_steps
+        self.decay = decay
+        self.passes = passes
+        self.register_buffer("steps", torch.tensor(0))
+
+    def forward(self, batch: Batch) -> dict[str, Tensor]:
+        progress = int(self.steps) / self.total_steps
+        self._follow_student()
+        logits = self._logits(self.network, batch["image"])
+        terms = self._supervised(logits, batch)
+        unlabelled = ~batch["graded"].flatten(1).any(dim=1)
+        if unlabelled.any():
+            target, *samples = (
+                self._ask(batch["image"][unlabelled]) for _ in range(1 + self.passes)
+            )
+            bscans = unlabelled.repeat_interleave(batch["image"].shape[-1])
+            certain = certain_voxels(torch.stack(samples).mean(dim=0), progress)
+            errors = (logits[0][bscans].softmax(dim=1) - target).square()
+            terms["consistency"] = masked_mean(errors, certain)
+        return terms
+
+    @torch.no_grad()
+    def _follow_student(self) -> None:
+        self.steps += 1
+        # A plain average at first, so that the teacher soon forgets its random start.
+        share = max(1 / int(self.steps), 1 - self.decay)
+        for averaged, current in zip(
+            self.teacher.parameters(), self.network.parameters(), strict=True
+        ):
+            averaged.lerp_(current, share)
+
+    @torch.no_grad()
+    def _ask(self, image: Tensor) -> Tensor:
+        noise = (torch.randn_like(image) * NOISE_STD).clamp(-NOISE_LIMIT, NOISE_LIMIT)
+        return self._logits(self.teacher, image + noise)[0].softmax(dim=1)

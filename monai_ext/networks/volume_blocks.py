@@ -1,0 +1,141 @@
+"""Stages of the V-Net, U-Net and ResNet34 backbones, on features ``(N, C, D, H, W)``.
+
+B-scans come first here, and channels last in memory, which is the layout that convolves fastest.
+"""
+
+from collections.abc import Callable, Sequence
+from itertools import pairwise
+from typing import Literal, NamedTuple
+
+from torch import Tensor, nn
+from torch.nn import functional
+
+Triple = tuple[int, int, int]
+Upsampling = Literal["transposed", "trilinear", "nearest"]
+
+
+class SameConv3d(nn.Conv3d):
+    """A convolution that keeps the size and is safe under bfloat16.
+
+    On CPUs, PyTorch's bfloat16 3×3×3 convolution returns wrong weight gradients for a depth of
+    exactly two. A third slice of zeros, which the padding would have supplied anyway, avoids that.
+    """
+
+    def __init__(self, in_channels: int, out_channels: int, kernel: Triple) -> None:
+        super().__init__(in_channels, out_channels, kernel, padding="same")
+
+    def forward(self, features: Tensor) -> Tensor:
+        if features.shape[2] == 2:
+            deeper = functional.pad(features, (0, 0, 0, 0, 0, 1))
+            return self._conv_forward(deeper, self.weight, self.bias)[:, :, :2]
+        return self._conv_forward(features, self.weight, self.bias)
+
+
+def activated(layer: nn.Module, channels: int) -> nn.Sequential:
+    """A layer followed by batch norm and ReLU."""
+    return nn.Sequential(layer, nn.BatchNorm3d(channels), nn.ReLU(inplace=True))
+
+
+def convolutions(in_channels: int, channels: int, count: int, kernel: Triple) -> nn.Module:
+    """`count` plain convolutions."""
+    widths = pairwise([in_channels, *[channels] * count])
+    return nn.Sequential(*(activated(SameConv3d(a, b, kernel), b) for a, b in widths))
+
+
+class ResidualBlock(nn.Module):
+    """ResNet's basic block."""
+
+    def __init__(self, channels: int, kernel: Triple) -> None:
+        super().__init__()
+        self.branch = nn.Sequential(
+            convolutions(channels, channels, 1, kernel),
+            SameConv3d(channels, channels, kernel),
+            nn.BatchNorm3d(channels),
+        )
+
+    def forward(self, features: Tensor) -> Tensor:
+        return functional.relu(features + self.branch(features))
+
+
+def _halve(in_channels: int, channels: int, stride: Triple) -> nn.Module:
+    return activated(nn.Conv3d(in_channels, channels, stride, stride), channels)
+
+
+def _vnet_stage(
+    before: int, channels: int, count: int, kernel: Triple, stride: Triple
+) -> nn.Module:
+    body = convolutions(channels, channels, count, kernel)
+    return nn.Sequential(_halve(before, channels, stride), body)
+
+
+def _unet_stage(
+    before: int, channels: int, count: int, kernel: Triple, stride: Triple
+) -> nn.Module:
+    return nn.Sequential(nn.MaxPool3d(stride), convolutions(before, channels, count, kernel))
+
+
+def _resnet_stage(
+    before: int, channels: int, count: int, kernel: Triple, stride: Triple
+) -> nn.Module:
+    blocks = (ResidualBlock(channels, kernel) for _ in range(count))
+    return nn.Sequential(_halve(before, channels, stride), *blocks)
+
+
+class Backbone(NamedTuple):
+    """How an encoder builds each level after its first, and how decoders take in its skips."""
+
+    stage: Callable[[int, int, int, Triple, Triple], nn.Module]
+    concatenates_skips: bool
+
+
+BACKBONES = {
+    "vnet": Backbone(_vnet_stage, concatenates_skips=False),
+    "unet": Backbone(_unet_stage, concatenates_skips=True),
+    "resnet": Backbone(_resnet_stage, concatenates_skips=False),
+}
+
+
+def unstack_bscans(bscans: Tensor, count: int) -> Tensor:
+    """``(N·D, C, H, W)`` as ``(N, C, D, H, W)``."""
+    _, channels, height, width = bscans.shape
+    return bscans.reshape(count, -1, channels, height, width).transpose(1, 2)
+
+
+class Interpolation(nn.Module):
+    """Enlarge features by whole factors."""
+
+    def __init__(self, factors: Sequence[int], mode: str) -> None:
+        super().__init__()
+        self.factors = list(factors)
+        self.mode = mode
+
+    def forward(self, features: Tensor) -> Tensor:
+        count, _, depth, height, width = features.shape
+        size = [depth * self.factors[0], height * self.factors[1], width * self.factors[2]]
+        if self.factors[0] == 1:
+            # The same result from four neighbours instead of eight.
+            bscans = features.transpose(1, 2).flatten(0, 1)
+            mode = "nearest" if self.mode == "nearest" else "bilinear"
+            return unstack_bscans(self._resize(bscans, size[1:], mode), count)
+        return self._resize(features, size, self.mode)
+
+    def _resize(self, features: Tensor, size: list[int], mode: str) -> Tensor:
+        corners = None if mode == "nearest" else True
+        return functional.interpolate(features, size, mode=mode, align_corners=corners)
+
+
+def upsampler(
+    kind: Upsampling, in_channels: int, channels: int, *, stride: Triple, kernel: Triple | None
+) -> nn.Module:
+    """One of the three ways up.
+
+    Args:
+        kernel: Of the convolution that follows an interpolation. With ``None`` a 1×1×1 convolution
+            precedes it instead, on the coarser grid.
+    """
+    if kind == "transposed":
+        return activated(nn.ConvTranspose3d(in_channels, channels, stride, stride), channels)
+    enlarge = Interpolation(stride, kind)
+    if kernel is None:
+        return nn.Sequential(convolutions(in_channels, channels, 1, (1, 1, 1)), enlarge)
+    return nn.Sequential(enlarge, convolutions(in_channels, channels, 1, kernel))

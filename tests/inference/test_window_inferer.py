@@ -1,0 +1,43 @@
+import pytest
+import torch
+
+from monai_ext.data.phantom import simulate_eye
+from monai_ext.inference.window_inferer import RetinaWindowInferer, retina_rows
+from monai_ext.transforms.working_grid import ToWorkingGrid
+
+
+def brightness_as_lesion(windows):
+    return torch.cat([1 - windows, windows], dim=1).log()
+
+
+@pytest.mark.parametrize("shape", [(1, 16, 16), (2, 50, 37), (7, 33, 90), (512, 20, 17)])
+def test_windows_are_put_back_where_they_came_from(shape):
+    image = torch.randint(120, 250, shape, generator=torch.Generator().manual_seed(0)).byte()
+    inferer = RetinaWindowInferer(window=(24, 32, 3), windows_per_batch=5, amp=False)
+    torch.testing.assert_close(inferer(image, brightness_as_lesion).lesions, image[:, None] / 255)
+
+
+def test_rows_far_from_tissue_are_not_segmented():
+    image = torch.full((4, 200, 40), 20, dtype=torch.uint8)
+    image[:, 120:160] = 200
+    lesions = RetinaWindowInferer(window=(24, 32, 3))(image, brightness_as_lesion).lesions
+    assert lesions.amax(dim=(0, 1, 3)).nonzero()[[0, -1], 0].tolist() == [104, 175]
+    torch.testing.assert_close(lesions[:, 0, 104:176], image[:, 104:176] / 255)
+
+
+@pytest.mark.parametrize(
+    ("tissue", "expected"), [((0, 8), (0, 64)), ((192, 200), (136, 200)), ((0, 0), (0, 200))]
+)
+def test_the_crop_fills_a_window_within_the_image(tissue, expected):
+    image = torch.zeros((2, 200, 40), dtype=torch.uint8)
+    image[1, slice(*tissue)] = 200
+    assert retina_rows(image, at_least=64) == slice(*expected)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_crop_holds_the_whole_retina(seed):
+    scan, annotation = simulate_eye(shape=(248, 128, 5), seed=seed)
+    rows = retina_rows(ToWorkingGrid((7.74, 46.8))(scan), at_least=1)
+    assert rows.start <= annotation.boundaries["ILM"].min()
+    assert rows.stop >= annotation.boundaries["BM"].max()
+    assert rows.stop - rows.start < 200
