@@ -83,6 +83,11 @@ def build_parser() -> argparse.ArgumentParser:
     _add_output(compare)
     _add_moved_scans(compare)
 
+    simulate = command("simulate", "write simulated scans and labels to practise on", _simulate)
+    _add_output(simulate)
+    simulate.add_argument("--eyes", type=int, default=14, metavar="N", help="default 14")
+    simulate.add_argument("--graded", type=int, default=10, metavar="N", help="default 10")
+
     datalist = command("datalist", "build and check a data list for training", _datalist)
     datalist.add_argument(
         "sources", nargs="+", metavar="SOURCE", help="a folder, a CSV file or a data list"
@@ -191,6 +196,12 @@ def _measure(**options: Any) -> None:
 
 def _compare(**options: Any) -> None:
     print(monai_ext.compare(**options))
+
+
+def _simulate(**options: Any) -> None:
+    from monai_ext.data.practice import write_practice_set
+
+    print(write_practice_set(**options))
 
 
 def _datalist(bundle: str, **options: Any) -> None:

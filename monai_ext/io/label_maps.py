@@ -19,7 +19,8 @@ def label_grid(geometry: Geometry) -> SourceGrid:
     if geometry.grid is not None:
         return geometry.grid
     axial, lateral, bscan = (step / 1000 if step else 1.0 for step in geometry.spacing)
-    return SourceGrid((1, 0, 2), np.diag([lateral, axial, bscan, 1.0]))
+    # Along left and posterior, as ITK lays out images, so that viewers show the retina upright.
+    return SourceGrid((1, 0, 2), np.diag([-lateral, -axial, bscan, 1.0]))
 
 
 def write_label_map(path: str | Path, labels_hwd: np.ndarray, geometry: Geometry) -> None:

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from scipy.io import savemat
 
+from monai_ext.cli import main
 from monai_ext.data.curation import build_datalist, deal_folds
 from monai_ext.data.datalist import Entry, read_datalist
 from monai_ext.data.layouts import read_folder
@@ -171,3 +172,12 @@ def test_a_layer_map_gives_boundaries_to_half_a_pixel(tmp_path):
     write_label_map(tmp_path / "layers.nii.gz", layer_map(ROWS, 96), SCAN.geometry)
     boundaries = read_boundaries(tmp_path / "layers.nii.gz", SCAN, BOUNDARY_NAMES)
     np.testing.assert_allclose(list(boundaries.values()), ROWS, atol=0.51)
+
+
+def test_the_commands_turn_a_practice_set_into_a_list(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("monai_ext.data.practice.SHAPE", (96, 40, 3))
+    assert main(["simulate", "-o", str(tmp_path), "--eyes", "3", "--graded", "2"]) == 0
+    assert main(["datalist", str(tmp_path), "-o", str(tmp_path / "datalist.json")]) == 0
+    printed = set(capsys.readouterr().out.splitlines())
+    assert {"3 scans of 3 patients", "  ELM: 6", "  PED: 6", "  fluid: 6"} <= printed
+    assert main(["simulate", "-o", str(tmp_path)]) == 1
