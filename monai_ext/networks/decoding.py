@@ -2,6 +2,7 @@
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 
 def expected_rows(probabilities: Tensor) -> Tensor:
@@ -22,4 +23,19 @@ def locate_boundaries(logits: Tensor, reach: float = 2.0) -> tuple[Tensor, Tenso
     cumulative = probabilities.transpose(2, 3).contiguous().cumsum(dim=3)
     median = (cumulative < 0.5).sum(dim=3, dtype=torch.int16).to(logits.dtype)
     located = mean.clamp(median - reach, median + reach)
-    return located, (mean_square - mean**2).clamp(min=0).sqrt()
+    spread = (mean_square - mean**2).clamp(min=0).sqrt()
+    return _lean_on_sure_columns(located, spread), spread
+
+
+def _lean_on_sure_columns(rows: Tensor, spread: Tensor) -> Tensor:
+    """Average along each boundary, weighing columns by their certainty and nearness.
+
+    The kernel is narrow but has long tails: a sure column barely moves, whereas a stretch without
+    signal is bridged from its sides.
+    """
+    distance = torch.arange(-32, 33, device=rows.device, dtype=rows.dtype)
+    kernel = ((1 + (distance / 1.2) ** 2) ** -2).view(1, 1, -1)
+    certainty = (spread + 0.5) ** -3
+    lines = torch.stack([certainty * rows, certainty]).flatten(0, 2)[:, None]
+    total, weight = functional.conv1d(lines, kernel, padding=32).chunk(2)
+    return (total / weight).view_as(rows)

@@ -9,7 +9,7 @@ from monai_ext.losses.disentanglement import (
     style_kl_loss,
     style_triplet_loss,
 )
-from monai_ext.losses.lesion_dice import lesion_dice_loss
+from monai_ext.losses.lesion import lesion_dice_loss
 from monai_ext.losses.priors import (
     curvature,
     curvature_limits,

@@ -1,0 +1,34 @@
+import torch
+
+from monai_ext.networks.decoding import locate_boundaries
+
+ROWS = torch.arange(300.0)[:, None]
+
+
+def peak(centre, sigma=1.0):
+    return (-(((ROWS - centre) / sigma) ** 2) / 2).softmax(dim=0).expand(300, 60)
+
+
+def locate(probabilities):
+    rows, spread = locate_boundaries(probabilities[None, None].clamp(min=1e-30).log())
+    return rows[0, 0], spread[0, 0]
+
+
+def test_a_sure_boundary_keeps_its_fractional_rows_and_spread():
+    line = 100.3 + torch.arange(60) / 4
+    rows, spread = locate(peak(line, 1.5))
+    torch.testing.assert_close(rows[8:-8], line[8:-8], atol=0.02, rtol=0)
+    torch.testing.assert_close(spread, torch.full_like(spread, 1.5), atol=0.02, rtol=0)
+
+
+def test_a_faint_far_peak_raises_the_uncertainty_but_makes_no_spike():
+    rows, spread = locate(0.8 * peak(100) + 0.2 * peak(250))
+    assert (rows - 100).abs().max() < 2.1
+    assert spread.min() > 50
+
+
+def test_a_shadow_is_bridged_from_its_sides():
+    probabilities = peak(100).clone()
+    probabilities[:, 25:35] = peak(200, 60)[:, :10]
+    rows, _ = locate(probabilities)
+    assert (rows - 100).abs().max() < 2
