@@ -58,7 +58,9 @@ def test_the_shipped_weights_segment_an_unseen_simulated_eye(segmenter):
 
 def test_the_result_depends_on_neither_the_window_batch_nor_much_on_the_precision():
     alone = probabilities(amp=False, **{"inferer#windows_per_batch": 1})
-    torch.testing.assert_close(probabilities(amp=False), alone, atol=1e-4, rtol=0)
+    torch.testing.assert_close(
+        probabilities(amp=False, **{"inferer#windows_per_batch": 4}), alone, atol=1e-4, rtol=0
+    )
     assert ((probabilities() > 0.5) != (alone > 0.5)).sum() < 0.02 * (alone > 0.5).sum()
 
 
