@@ -32,16 +32,16 @@ def start_from(bundle: str | Path | None, *, network: nn.Module, scheme: LabelSc
     if isinstance(network, SDRetinaNet) and isinstance(source.network, SDRetinaNet):
         known = np.array([BOUNDARY_NAMES.index(name) for name in source.scheme.boundaries])
         nearest = [np.abs(known - BOUNDARY_NAMES.index(n)).argmin() for n in scheme.boundaries]
-        _copy_outputs(source.network.boundary_head.output, network.boundary_head.output, nearest)
-        _copy_outputs(source.network.lesion_head.output, network.lesion_head.output, classes)
+        _copy_outputs(source.network, network, "boundary_head.output", nearest)
+        _copy_outputs(source.network, network, "lesion_head.output", classes)
     elif isinstance(network, FluidNet) and isinstance(source.network, FluidNet):
         for old, new in zip(source.network.decoders, network.decoders, strict=False):
-            _copy_outputs(old.get_submodule("head"), new.get_submodule("head"), classes)
+            _copy_outputs(old, new, "head", classes)
 
 
-def _copy_outputs(source: nn.Module, target: nn.Module, origins: Sequence[int]) -> None:
+def _copy_outputs(source: nn.Module, target: nn.Module, head: str, origins: Sequence[int]) -> None:
     """Give each of a head's outputs the weights of the source's output `origins[i]`, if any."""
-    for name in ("weight", "bias"):
+    for name in (f"{head}.weight", f"{head}.bias"):
         new = target.get_parameter(name).data.unflatten(0, (len(origins), -1))
         old = source.get_parameter(name).data.unflatten(0, (-1, new.shape[1]))
         for index, origin in enumerate(origins):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
-from scipy.ndimage import binary_erosion, find_objects
+from scipy.ndimage import binary_erosion, find_objects, generate_binary_structure
 from scipy.spatial import KDTree
 
 from monai_ext.geometry import Geometry
@@ -18,7 +18,10 @@ OUTCOMES = ("surface_cases", "surface_empty_prediction", "surface_empty_referenc
 def surface_voxels(mask: np.ndarray) -> np.ndarray:
     """The indices ``(n, 3)`` of a non-empty mask's voxels that have a face on its outside."""
     (box,) = find_objects(mask.view(np.uint8))
-    return np.argwhere(mask[box] & ~binary_erosion(mask[box])) + [part.start for part in box]
+    faces = generate_binary_structure(3, 1)
+    # In a single B-scan the surface is the outline.
+    interior = binary_erosion(mask[box], faces if mask.shape[2] > 1 else faces[..., 1:2])
+    return np.argwhere(mask[box] & ~interior) + [part.start for part in box]
 
 
 def hausdorff_and_average(

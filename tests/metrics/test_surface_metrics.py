@@ -7,7 +7,7 @@ from scipy.ndimage import gaussian_filter
 from monai_ext.engines.size_agreement import SizeAgreement
 from monai_ext.geometry import Geometry, Spacing
 from monai_ext.metrics.overlap import LesionOverlap
-from monai_ext.metrics.surface_distance import SurfaceDistance
+from monai_ext.metrics.surface_distance import SurfaceDistance, surface_voxels
 from monai_ext.schemes import LabelScheme
 from monai_ext.volume import Annotation, LesionGrading, Segmentation
 
@@ -45,6 +45,10 @@ def test_random_lesions_agree_with_monai_and_jaccard_with_dice(seed):
     assert figures["asd_mm/fluid"] == pytest.approx(average.item(), rel=1e-4)
     dice = figures["dice/fluid"]
     assert figures["jaccard/fluid"] == pytest.approx(dice / (2 - dice))
+
+
+def test_the_surface_in_a_single_bscan_is_the_outline():
+    assert len(surface_voxels(box(10, 16)[..., 3:4])) == 6 * 10 - 4 * 8
 
 
 def test_empty_cases_are_counted_and_not_averaged():
