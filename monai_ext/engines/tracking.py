@@ -15,6 +15,8 @@ from monai_ext.engines.tracking_store import store_uri
 from monai_ext.engines.trainer import ObjectiveTrainer
 
 LONGEST_PARAMETER = 6000
+# Makes the UI open the experiment on its runs and curves.
+TRAINING_VIEW = {"mlflow.experimentKind": "custom_model_development"}
 
 
 class MLflowTracker:
@@ -60,7 +62,7 @@ class MLflowTracker:
             experiment_id = experiment.experiment_id
         else:
             artifacts = None if self.tracking_uri else (self.folder / "mlflow").as_uri()
-            experiment_id = self.client.create_experiment(self.experiment, artifacts)
+            experiment_id = self.client.create_experiment(self.experiment, artifacts, TRAINING_VIEW)
         runs = self.client.search_runs([experiment_id])
         earlier = [run for run in runs if run.data.tags.get("output_dir") == str(self.folder)]
         if trainer.state.epoch and earlier:

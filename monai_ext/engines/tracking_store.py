@@ -1,5 +1,6 @@
 """The MLflow store inside a run's folder."""
 
+import os
 import subprocess
 import sys
 from pathlib import Path
@@ -20,5 +21,8 @@ def serve_ui(run_dir: str | Path, *, port: int) -> None:
         raise InputError(f"{run_dir}: it holds no {STORE}; give a training run's output folder")
     options = ["--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
     store = ["--backend-store-uri", store_uri(Path(run_dir))]
-    if subprocess.run([sys.executable, "-m", "mlflow", "ui", *store, *options]).returncode:
+    command = [sys.executable, "-m", "mlflow", "ui", *store, *options]
+    # Its job workers take a gigabyte and serve nothing here.
+    without_jobs = os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"}
+    if subprocess.run(command, env=without_jobs).returncode:
         raise InputError(f"the MLflow UI stopped; if port {port} is taken, choose another --port")

@@ -9,11 +9,10 @@ from monai_ext.networks.decoding import locate_boundaries
 from monai_ext.networks.folding import fold_batch_norms
 from monai_ext.networks.sd_retinanet import SDRetinaNet
 from monai_ext.precision import autocast
-from monai_ext.transforms.working_grid import Prediction
+from monai_ext.transforms.working_grid import TISSUE_LEVEL, Prediction
 
-# The band is found in blocks of these rows and columns, brighter on average than this grey level.
+# The band is found in blocks of these rows and columns.
 BLOCK = (8, 8)
-TISSUE_LEVEL = 80
 MARGIN_ROWS = 24
 # Whole strides of the network, so that it samples a band as it does the whole B-scan.
 BAND_STEP = 32

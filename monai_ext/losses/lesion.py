@@ -24,7 +24,7 @@ def lesion_dice_loss(predicted: Tensor, reference: Tensor, valid: Tensor) -> Ten
 def lesion_entropy_loss(predicted: Tensor, reference: Tensor, valid: Tensor) -> Tensor:
     """Binary cross-entropy of each class where it was graded, with the arguments of the above.
 
-    Unlike Dice, it also learns from batches without lesions and keeps doubtful pixels near one half.
+    Unlike Dice, it learns from batches without lesions, and keeps doubtful pixels near one half.
     """
     predicted, reference = predicted.nan_to_num().where(valid, 0), reference.where(valid, 0)
     entropy = functional.binary_cross_entropy(predicted, reference.clamp(0, 1), reduction="none")

@@ -14,14 +14,18 @@ from monai_ext.schemes import LabelScheme
 from monai_ext.topology import confine_lesion_map, order_boundaries
 from monai_ext.volume import Scan, Segmentation
 
-# Sizes the working grid of a scan without spacing. No measurement ever uses it.
+# These size the working grid of a scan without spacing. No measurement ever uses them.
 USUAL_FIELD_UM = (1920.0, 6000.0)
+USUAL_ROW_UM = 3.87
+USUAL_TISSUE_SHARE = 0.19
 SMALLEST_SIDE = 16
 WEDGE_LEVEL = 245
 # These quantiles of a B-scan, its background and its brightest tissue, go to these grey levels.
 LEVEL_QUANTILES = (0.2, 0.997)
 WORKING_LEVELS = (12, 230)
 SMALLEST_CONTRAST = 24
+# A patch that is brighter than this on average, at the working levels, is tissue.
+TISSUE_LEVEL = 80
 
 
 class Prediction(NamedTuple):
@@ -66,6 +70,20 @@ def normalise_levels(bscan: np.ndarray) -> np.ndarray:
     return table.astype(np.uint8).take(bscan)
 
 
+def _resample(bscan: np.ndarray, size: Sequence[int]) -> np.ndarray:
+    cleared = torch.from_numpy(np.require(remove_wedges(bscan), requirements="CW"))
+    return normalise_levels(resize_bscans(cleared[None, None], size)[0, 0].numpy())
+
+
+def likely_depth_um(image: np.ndarray) -> float:
+    """The usual depth of a scan ``(H, W, D)``, or less if it is short and cropped to the retina."""
+    coarse = _resample(image[..., image.shape[2] // 2], (124, 32))
+    share = max(float(np.median((coarse > TISSUE_LEVEL).mean(axis=0))), USUAL_TISSUE_SHARE)
+    # The share grows more slowly than the magnification, as cropping also removes background.
+    cropped_um = USUAL_FIELD_UM[0] * (USUAL_TISSUE_SHARE / share) ** 1.5
+    return min(max(cropped_um, len(image) * USUAL_ROW_UM), USUAL_FIELD_UM[0])
+
+
 class ToWorkingGrid(Transform):
     """Resample and normalise each B-scan on its own, giving uint8 ``(D, h, w)``.
 
@@ -77,20 +95,16 @@ class ToWorkingGrid(Transform):
         self.spacing_um = tuple(spacing_um)
 
     def __call__(self, scan: Scan) -> Tensor:
-        size = [
-            max(round((pixels * spacing if spacing else usual) / working), SMALLEST_SIDE)
-            for pixels, spacing, usual, working in zip(
-                scan.image.shape,
-                scan.geometry.spacing,
-                USUAL_FIELD_UM,
-                self.spacing_um,
-                strict=False,
-            )
-        ]
-        image = np.empty((scan.image.shape[2], *size), dtype=np.uint8)
+        height, width, depth = scan.image.shape
+        axial_um, lateral_um, _ = scan.geometry.spacing
+        field_um = (
+            height * axial_um if axial_um else likely_depth_um(scan.image),
+            width * lateral_um if lateral_um else USUAL_FIELD_UM[1],
+        )
+        size = np.rint(np.divide(field_um, self.spacing_um)).astype(int).clip(SMALLEST_SIDE)
+        image = np.empty((depth, *size), dtype=np.uint8)
         for index, bscan in enumerate(scan.image.transpose(2, 0, 1)):
-            cleared = torch.from_numpy(np.require(remove_wedges(bscan), requirements="CW"))
-            image[index] = normalise_levels(resize_bscans(cleared[None, None], size)[0, 0].numpy())
+            image[index] = _resample(bscan, size.tolist())
         return torch.from_numpy(image)
 
 

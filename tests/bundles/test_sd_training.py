@@ -1,6 +1,13 @@
 """The 2D bundle's training configs, run on tiny simulated eyes."""
 
 import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
 
 import pytest
 import torch
@@ -56,9 +63,9 @@ def start(store, tmp_path, monkeypatch):
     return start
 
 
-def tracked(store, folder):
+def tracked(store, folder, experiment="sd_retinanet"):
     client = MlflowClient(store)
-    runs = client.search_runs([client.get_experiment_by_name("sd_retinanet").experiment_id])
+    runs = client.search_runs([client.get_experiment_by_name(experiment).experiment_id])
     (run,) = [run for run in runs if run.data.tags["output_dir"] == str(folder)]
     return client, run
 
@@ -114,6 +121,34 @@ def test_a_non_finite_loss_stops_the_run_which_then_resumes_exactly(start, store
             whole.get(part, whole), resumed.get(part, resumed), atol=0, rtol=0
         )
     assert "is complete" in failure(start("broken", "triplets.json").run)
+
+
+@pytest.fixture
+def server(store, tmp_path):
+    """``retinaseg mlflow`` on the shared store, which also serves as a remote tracking server."""
+    MlflowClient(store)
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    folder = Path(store.removeprefix("sqlite:///")).parent
+    command = [Path(sys.executable).with_name("retinaseg"), "mlflow", folder, "--port", str(port)]
+    with subprocess.Popen(command, cwd=tmp_path, start_new_session=True) as process:
+        try:
+            for _ in range(600):
+                with socket.socket() as client:
+                    if process.poll() is not None or not client.connect_ex(("127.0.0.1", port)):
+                        break
+                time.sleep(0.25)
+            yield f"http://127.0.0.1:{port}"
+        finally:
+            os.killpg(process.pid, signal.SIGKILL)
+
+
+def test_a_remote_tracking_server_gets_the_run_and_its_pictures(start, server, tmp_path):
+    start("run", epochs=1, tracking_uri=server, **{"train#handlers#1#experiment": "remote"}).run()
+    client, run = tracked(server, tmp_path / "run", "remote")
+    assert run.info.status == "FINISHED"
+    assert len(client.list_artifacts(run.info.run_id, "overlay")) == 1
+    assert not (tmp_path / "run" / "mlflow").exists()
 
 
 def test_resuming_keeps_a_better_earlier_model(start, tmp_path):

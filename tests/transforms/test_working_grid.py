@@ -21,6 +21,11 @@ def test_the_working_grid_follows_the_spacing_or_else_the_usual_field():
     assert ToWorkingGrid((8, 20))(Scan(banded_image())).shape == (2, 240, 300)
 
 
+def test_a_cropped_scan_without_spacing_is_not_magnified_to_the_usual_depth():
+    _, height, _ = ToWorkingGrid((8, 20))(Scan(banded_image()[35:85])).shape
+    assert 70 < height < 130
+
+
 def test_white_and_black_wedges_give_the_same_image():
     rows, columns = np.ogrid[:120, :80]
     wedges = ((rows < columns / 8) | (rows > 110 + columns / 4) | (columns > 76))[..., None]
