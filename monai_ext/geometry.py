@@ -67,4 +67,4 @@ class Geometry:
 
 def rescale_coordinates(coordinates: Coordinates, scale: float) -> Coordinates:
     """Map pixel coordinates to an axis resized by `scale`, keeping the image's edges in place."""
-    return (coordinates + 0.5) * scale - 0.5  # type: ignore[operator]
+    return (coordinates + 0.5) * scale - 0.5  # type: ignore[operator, return-value]

@@ -70,7 +70,10 @@ def prepare_cases(
             _store(_resample(case, scheme, ToWorkingGrid(spacing_um)), folder)
         prepared.append(PreparedCase(folder, case.weight))
     graded = np.any(
-        [[*np.isfinite(c.rows).any(axis=(0, 2)), *c.lesions_graded.any(axis=0)] for c in prepared],
+        [
+            np.append(np.isfinite(c.rows).any(axis=(0, 2)), c.lesions_graded.any(axis=0))
+            for c in prepared
+        ],
         axis=0,
     )
     if ungraded := np.array([*scheme.boundaries, *scheme.lesions])[~graded].tolist():

@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from monai_ext.losses.boundary import masked_mean
 from monai_ext.losses.consistency import certain_voxels, mutual_consistency_loss
-from monai_ext.losses.lesion_dice import lesion_dice_loss
+from monai_ext.losses.lesion import lesion_dice_loss
 from monai_ext.networks.fluid_net import FluidNet
 from monai_ext.precision import autocast
 

@@ -71,7 +71,7 @@ def normalise_levels(bscan: np.ndarray) -> np.ndarray:
 
 
 def _resample(bscan: np.ndarray, size: Sequence[int]) -> np.ndarray:
-    cleared = torch.from_numpy(np.require(remove_wedges(bscan), requirements="CW"))
+    cleared = torch.from_numpy(np.require(remove_wedges(bscan), requirements=["C", "W"]))
     return normalise_levels(resize_bscans(cleared[None, None], size)[0, 0].numpy())
 
 
