@@ -58,7 +58,11 @@ def test_two_ranks_see_other_batches_but_keep_one_model_and_one_run(tmp_path):
     rendezvous = ["--standalone", "--local-addr", "127.0.0.1"]
     on_cpu = os.environ | {"CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": "1"}
     subprocess.run(
-        [*launcher, *rendezvous, __file__, tmp_path], check=True, env=on_cpu, timeout=900
+        [*launcher, *rendezvous, __file__, tmp_path],
+        check=True,
+        cwd=tmp_path,
+        env=on_cpu,
+        timeout=900,
     )
     client = MlflowClient(f"sqlite:///{tmp_path / 'mlflow.db'}")
     for bundle in SMALL:
