@@ -30,6 +30,8 @@ class PatchBatches(Dataset):
         unlabelled: Patches around an ungraded B-scan, or around any if all are graded. They carry
             no labels.
         lesion_share: This share of the labelled patches is centred on a lesion.
+        anywhere_share: This share of the other patches is centred on any pixel, and the rest on
+            the retina. A network that never sees the open vitreous takes it for fluid.
         transform: Crops a stack of B-scans, as `transforms.affine.RandAffineCropd` does.
         restyle: Changes the appearance of a stack ``(D, H, W)``.
     """
@@ -44,6 +46,7 @@ class PatchBatches(Dataset):
         transform: Compose,
         restyle: Compose,
         lesion_share: float = 0.5,
+        anywhere_share: float = 0.4,
         seed: int = 0,
     ) -> None:
         if labelled < 1:
@@ -51,6 +54,7 @@ class PatchBatches(Dataset):
         self.depth = depth
         self.transform = transform
         self.restyle = restyle
+        self.anywhere_share = anywhere_share
         self.seed = seed
         self.bscans = [(case, index) for case in data for index in range(len(case.image))]
         graded = np.concatenate([case.lesions_graded.any(axis=1) for case in data])
@@ -92,6 +96,8 @@ class PatchBatches(Dataset):
         }
         if pool == "lesion":
             sample["centre"] = rng.choice(np.argwhere(lesions[anchor]))[1:]
+        elif rng.random() < self.anywhere_share:
+            sample["centre"] = rng.integers(image.shape[1:])
         sample = self.transform(sample)
         labels = np.zeros((*graded.shape, *sample["image"].shape[1:]), dtype=np.float32)
         labels[graded] = sample["lesions"]

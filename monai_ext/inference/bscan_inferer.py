@@ -20,15 +20,15 @@ BAND_STEP = 32
 CLEARANCE_ROWS = 8
 
 
-def tissue_rows(bscan: Tensor) -> Tensor:
-    """The first row of each block of a working B-scan ``(1, 1, h, w)`` that holds tissue."""
-    brightest = functional.avg_pool2d(bscan, BLOCK)[0, 0].amax(dim=1)
-    return (brightest * 255 > TISSUE_LEVEL).nonzero()[:, 0] * BLOCK[0]
+def tissue_blocks(bscan: Tensor) -> Tensor:
+    """Which blocks of a working B-scan ``(1, 1, h, w)`` in [0, 1] hold tissue, as a bool image."""
+    return functional.avg_pool2d(bscan, BLOCK)[0, 0] * 255 > TISSUE_LEVEL
 
 
 def bright_band(bscan: Tensor) -> slice:
     """The rows of a working B-scan ``(1, 1, h, w)`` in [0, 1] that hold tissue, with a margin."""
-    height, tissue = bscan.shape[2], tissue_rows(bscan)
+    height = bscan.shape[2]
+    tissue = tissue_blocks(bscan).any(dim=1).nonzero()[:, 0] * BLOCK[0]
     if not len(tissue):
         return slice(0, height)
     top, bottom = int(tissue[0]) - MARGIN_ROWS, int(tissue[-1]) + MARGIN_ROWS

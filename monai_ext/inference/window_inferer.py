@@ -9,31 +9,36 @@ from monai.inferers.utils import sliding_window_inference
 from torch import Tensor
 from torch.nn import functional
 
-from monai_ext.inference.bscan_inferer import BLOCK, tissue_rows
+from monai_ext.inference.bscan_inferer import BLOCK, tissue_blocks
 from monai_ext.precision import autocast
 from monai_ext.transforms.working_grid import Prediction
 
-# Enough for the dim roof of a tall cyst, which may not count as tissue.
-MARGIN_ROWS = 16
+# The retina reaches this far past the blocks that count as tissue: a tall cyst's roof may be dim.
+MARGIN_BLOCKS = 2
 
 
-def retina_rows(image: Tensor, at_least: int) -> slice:
-    """The rows of working B-scans ``(D, h, w)`` from the first tissue to the last, with a margin.
+def find_retina(image: Tensor) -> Tensor:
+    """Each A-scan's pixels from its first tissue to its last, for working B-scans ``(D, h, w)``."""
+    tissue = torch.stack([tissue_blocks(bscan[None, None] / 255) for bscan in image])
+    near = functional.max_pool2d(tissue.float(), 2 * MARGIN_BLOCKS + 1, 1, MARGIN_BLOCKS)
+    retina = (near.cumsum(dim=1) > 0) & (near.flip(1).cumsum(dim=1).flip(1) > 0)
+    for axis in (2, 1):
+        blocks = torch.arange(image.shape[axis], device=image.device) // BLOCK[axis - 1]
+        retina = retina.index_select(axis, blocks.clamp(max=retina.shape[axis] - 1))
+    return retina
 
-    The range grows to `at_least` rows if the image has them, and is all rows if none holds tissue.
-    """
-    height = image.shape[1]
-    tissue = torch.cat([tissue_rows(bscan[None, None] / 255) for bscan in image])
-    if not len(tissue):
-        return slice(0, height)
-    top, bottom = int(tissue.min()), int(tissue.max()) + BLOCK[0]
-    count = min(max(bottom - top + 2 * MARGIN_ROWS, at_least), height)
+
+def retina_rows(retina: Tensor, at_least: int) -> slice:
+    """The rows that hold any of `retina` ``(D, h, w)``, grown to `at_least` if possible."""
+    height, rows = retina.shape[1], retina.any(dim=0).any(dim=1).nonzero()
+    top, bottom = (int(rows[0]), int(rows[-1]) + 1) if len(rows) else (0, 0)
+    count = min(max(bottom - top, at_least), height)
     first = min(max((top + bottom - count) // 2, 0), height - count)
     return slice(first, first + count)
 
 
 class RetinaWindowInferer(Inferer):
-    """Average a 3D network's probabilities over windows. Rows outside the retina get none.
+    """Average a 3D network's probabilities over windows, and clear them outside the retina.
 
     Args:
         window: Rows, A-scans and B-scans. It shrinks to fit narrower B-scans, whereas a shorter
@@ -66,16 +71,17 @@ class RetinaWindowInferer(Inferer):
             return logits.movedim(-1, 2).float().softmax(dim=1)[:, 1:]
 
         depth, height, _ = inputs.shape
-        rows = retina_rows(inputs, at_least=self.window[0])
+        retina = find_retina(inputs)
+        rows = retina_rows(retina, at_least=self.window[0])
         bscans = torch.arange(max(depth, self.window[2])).clamp(max=depth - 1)
-        retina = inputs[:, rows][bscans].float().div_(255)
+        cropped = inputs[:, rows][bscans].float().div_(255)
         # B-scans come first here, so that windows are cut from and added to contiguous rows.
         averaged = sliding_window_inference(
-            retina[None, None],
-            [self.window[2], *map(min, self.window[:2], retina.shape[1:])],
+            cropped[None, None],
+            [self.window[2], *map(min, self.window[:2], cropped.shape[1:])],
             self.windows_per_batch,
             lesion_probabilities,
             overlap=[self.overlap[2], *self.overlap[:2]],
         )
-        lesions = torch.as_tensor(averaged)[0, :, :depth].transpose(0, 1)
+        lesions = torch.as_tensor(averaged)[0, :, :depth].mul_(retina[:, rows]).transpose(0, 1)
         return Prediction(functional.pad(lesions, (0, 0, rows.start, height - rows.stop)).cpu())

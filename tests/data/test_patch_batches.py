@@ -58,6 +58,16 @@ def test_labelled_patches_depend_on_the_step_and_seed_alone(tmp_path):
     assert not torch.equal(batches(dense, seed=1)[3]["image"][:4], expected)
 
 
+def test_some_patches_leave_the_retina(tmp_path):
+    dense = case(tmp_path / "a", 3, graded=range(3))
+
+    def blank_patches(share):
+        image = batches(dense, labelled=20, lesion_share=0, anywhere_share=share)[0]["image"]
+        return int((image.amax(dim=(1, 2, 3, 4)) == 0).sum())
+
+    assert blank_patches(1) > blank_patches(0)
+
+
 def test_cases_are_drawn_by_weight(tmp_path):
     sparse = case(tmp_path / "a", 6, graded=[2], weight=1e-9)
     assert batches(sparse, case(tmp_path / "b", 6, graded=range(6)))[0]["graded"][:4].all()

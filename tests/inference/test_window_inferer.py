@@ -1,8 +1,9 @@
+import numpy as np
 import pytest
 import torch
 
 from monai_ext.data.phantom import simulate_eye
-from monai_ext.inference.window_inferer import RetinaWindowInferer, retina_rows
+from monai_ext.inference.window_inferer import RetinaWindowInferer, find_retina, retina_rows
 from monai_ext.transforms.working_grid import ToWorkingGrid
 
 
@@ -26,18 +27,26 @@ def test_rows_far_from_tissue_are_not_segmented():
 
 
 @pytest.mark.parametrize(
-    ("tissue", "expected"), [((0, 8), (0, 64)), ((192, 200), (136, 200)), ((0, 0), (0, 200))]
+    ("tissue", "expected"), [((0, 8), (0, 64)), ((192, 200), (136, 200)), ((0, 0), (0, 64))]
 )
 def test_the_crop_fills_a_window_within_the_image(tissue, expected):
     image = torch.zeros((2, 200, 40), dtype=torch.uint8)
     image[1, slice(*tissue)] = 200
-    assert retina_rows(image, at_least=64) == slice(*expected)
+    assert retina_rows(find_retina(image), at_least=64) == slice(*expected)
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_the_crop_holds_the_whole_retina(seed):
-    scan, annotation = simulate_eye(shape=(248, 128, 5), seed=seed)
-    rows = retina_rows(ToWorkingGrid((7.74, 46.8))(scan), at_least=1)
-    assert rows.start <= annotation.boundaries["ILM"].min()
-    assert rows.stop >= annotation.boundaries["BM"].max()
-    assert rows.stop - rows.start < 200
+def test_the_retina_holds_its_dark_fluid_and_little_of_the_vitreous(seed):
+    scan, annotation = simulate_eye(shape=(248, 256, 5), seed=seed)
+    retina = find_retina(ToWorkingGrid((7.74, 23.4))(scan)).permute(1, 2, 0).numpy()
+    assert retina[annotation.grading_of("fluid").mask].all()
+    far_above = np.arange(248)[:, None, None] < annotation.boundaries["ILM"] - 60
+    assert retina[far_above].mean() < 0.02
+
+
+def test_the_vitreous_beside_a_tilted_retina_is_cleared():
+    image = torch.full((1, 200, 160), 20, dtype=torch.uint8)
+    image[:, 20:60, :80] = image[:, 140:180, 80:] = 200
+    lesions = RetinaWindowInferer(window=(24, 32, 3))(image, brightness_as_lesion).lesions[0, 0]
+    assert lesions[image[0] == 200].min() > 0.5
+    assert not lesions[:110, 100:].any()
