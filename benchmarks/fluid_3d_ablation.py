@@ -3,7 +3,8 @@
     python benchmarks/fluid_3d_ablation.py OUT [--dataset-dir DATA] [--steps N] [--seed N]
 
 Without DATA, which holds ``duke-dme`` and ``cirrus-edema``, only simulated eyes are used. Every run
-takes the same steps on the same labelled patches. Finished runs in OUT are reused.
+takes the same steps on the same labelled patches. A control has mutual learning's three decoders
+without its loss. Finished runs in OUT are reused.
 """
 
 import argparse
@@ -21,6 +22,7 @@ DESIGNS = {
     "attention": ["attention_only.json"],
     "mutual": ["mutual_only.json"],
     "both": [],
+    "control": ["no_consistency.json"],
 }
 COLUMNS = ("dice", "jaccard", "hd95_voxels", "asd_voxels")
 
@@ -49,7 +51,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("output_dir", type=Path)
     parser.add_argument("--dataset-dir")
-    parser.add_argument("--steps", type=int, default=600)
+    parser.add_argument("--steps", type=int, default=500)
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     root = options.output_dir.resolve()

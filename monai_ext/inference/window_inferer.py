@@ -13,19 +13,27 @@ from monai_ext.inference.bscan_inferer import BLOCK, tissue_blocks
 from monai_ext.precision import autocast
 from monai_ext.transforms.working_grid import Prediction
 
-# The retina reaches this far past the blocks that count as tissue: a tall cyst's roof may be dim.
+# The retina reaches this far past the blocks that count as tissue.
 MARGIN_BLOCKS = 2
+# Lateral gaps narrower than this are closed: a tall cyst's roof or floor may be too dim to count.
+BRIDGE_BLOCKS = 11
 
 
 def find_retina(image: Tensor) -> Tensor:
     """Each A-scan's pixels from its first tissue to its last, for working B-scans ``(D, h, w)``."""
     tissue = torch.stack([tissue_blocks(bscan[None, None] / 255) for bscan in image])
     near = functional.max_pool2d(tissue.float(), 2 * MARGIN_BLOCKS + 1, 1, MARGIN_BLOCKS)
-    retina = (near.cumsum(dim=1) > 0) & (near.flip(1).cumsum(dim=1).flip(1) > 0)
+    retina = _bridge(near.cumsum(dim=1)) & _bridge(near.flip(1).cumsum(dim=1).flip(1))
     for axis in (2, 1):
         blocks = torch.arange(image.shape[axis], device=image.device) // BLOCK[axis - 1]
         retina = retina.index_select(axis, blocks.clamp(max=retina.shape[axis] - 1))
     return retina
+
+
+def _bridge(counts: Tensor) -> Tensor:
+    """Where `counts` is positive after a morphological closing along its last axis."""
+    window = (BRIDGE_BLOCKS, 1, BRIDGE_BLOCKS // 2)
+    return functional.max_pool1d(-functional.max_pool1d(counts, *window), *window) < 0
 
 
 def retina_rows(retina: Tensor, at_least: int) -> slice:

@@ -44,6 +44,13 @@ def test_the_retina_holds_its_dark_fluid_and_little_of_the_vitreous(seed):
     assert retina[far_above].mean() < 0.02
 
 
+def test_a_cyst_under_a_dim_roof_stays_inside():
+    image = torch.full((1, 200, 240), 20, dtype=torch.uint8)
+    image[:, 40:56] = image[:, 152:168] = 200
+    image[:, 40:56, 80:160] = 20
+    assert find_retina(image)[:, 40:168].all()
+
+
 def test_the_vitreous_beside_a_tilted_retina_is_cleared():
     image = torch.full((1, 200, 160), 20, dtype=torch.uint8)
     image[:, 20:60, :80] = image[:, 140:180, 80:] = 200
