@@ -17,7 +17,7 @@ from monai_ext.losses.disentanglement import (
     style_kl_loss,
     style_triplet_loss,
 )
-from monai_ext.losses.lesion import lesion_dice_loss, lesion_entropy_loss
+from monai_ext.losses.lesion import lesion_dice_loss
 from monai_ext.losses.priors import (
     curvature_limits,
     curvature_loss,
@@ -99,8 +99,6 @@ class SDObjective(nn.Module):
         if rows.isfinite().any():
             terms["kl"] = boundary_kl_loss(anatomy.log_probabilities, rows, sigma=self.sigma)
             terms["position"] = position_loss(ordered, rows, squared=self.squared_position)
-        if batch["graded"].any():
-            terms["entropy"] = lesion_entropy_loss(anatomy.lesions, lesions, batch["lesions_valid"])
         if lesions.any():
             # Confined lesions alone give the head no gradient outside a misplaced region.
             views = (self.network.engine.confine(ordered, anatomy.lesions), anatomy.lesions)

@@ -1,7 +1,6 @@
-"""Supervised losses for lesions that were graded on only some B-scans."""
+"""Dice loss for lesions that were graded on only some B-scans."""
 
 from torch import Tensor
-from torch.nn import functional
 
 from monai_ext.losses.boundary import masked_mean
 
@@ -19,13 +18,3 @@ def lesion_dice_loss(predicted: Tensor, reference: Tensor, valid: Tensor) -> Ten
     size = reference.sum(pooled)
     dice = (2 * (predicted * reference).sum(pooled) + 1) / (predicted.sum(pooled) + size + 1)
     return masked_mean(1 - dice, size > 0)
-
-
-def lesion_entropy_loss(predicted: Tensor, reference: Tensor, valid: Tensor) -> Tensor:
-    """Binary cross-entropy of each class where it was graded, with the arguments of the above.
-
-    Unlike Dice, it learns from batches without lesions, and keeps doubtful pixels near one half.
-    """
-    predicted, reference = predicted.nan_to_num().where(valid, 0), reference.where(valid, 0)
-    entropy = functional.binary_cross_entropy(predicted, reference.clamp(0, 1), reduction="none")
-    return masked_mean(entropy, valid)

@@ -49,7 +49,7 @@ class RandShading(RandomizableTransform):
 
 
 class RandObstructionsd(RandomizableTransform):
-    """Add shadows, a detached hyaloid, opacities and a burned-in icon to a sample with its ILM."""
+    """Add vessel shadows, a detached hyaloid and vitreous opacities to a sample with its ILM."""
 
     def __call__(self, data: Mapping[str, np.ndarray]) -> Sample:
         self.randomize(None)
@@ -62,11 +62,9 @@ class RandObstructionsd(RandomizableTransform):
 
         transmission = np.ones(columns.shape)
         for _ in range(self.R.randint(4)):
-            distance = (columns - uniform(0, columns.size)) / np.exp(self.R.triangular(0, 0, 4.5))
-            transmission *= 1 - uniform(0.3, 0.92) * np.exp(-(distance**4))
-        shadow = (1 - transmission) * ((-above - uniform(-5, 45)) / uniform(6, 30)).clip(0, 1)
-        # A shadow takes the signal away but leaves the noise.
-        image += shadow * (uniform(0.03, 0.1) + grain(self.R, image.shape, 0.03) - image)
+            distance = (columns - uniform(0, columns.size)) / np.exp(uniform(0, 2))
+            transmission *= 1 - uniform(0.3, 0.85) * np.exp(-(distance**4))
+        image *= 1 - (1 - transmission) * ((-above - uniform(-5, 35)) / 8).clip(0, 1)
 
         if self.R.rand() < 0.6:
             knots = np.linspace(0, columns.size, 4), uniform(-10, 40, 4) * uniform(0.3, 3)
@@ -81,11 +79,4 @@ class RandObstructionsd(RandomizableTransform):
             )
             texture = uniform(0.1, 0.45) * (1 + grain(self.R, image.shape, 0.4))
             image += cloud * texture * (above / 8).clip(0, 1)
-        if self.R.rand() < 0.3 and np.isfinite(data["rows"][-1]).any():
-            left, top = uniform(0, columns.size), np.nanmax(data["rows"][-1]) + uniform(20, 70)
-            from_side = np.minimum(columns - left, left + uniform(10, 40) - columns)
-            inset = np.minimum(
-                from_side * 2, np.minimum(depth - top, top + uniform(30, 90) - depth)
-            )
-            image[(inset > 0) & (inset < 2.5)] = uniform(0.5, 1)
         return {**data, "image": image[None]}

@@ -49,7 +49,7 @@ def terms_and_gradient(objective, batch):
 def test_ungraded_and_padded_labels_change_no_loss_or_gradient(tmp_path, filler):
     objective, batch = make_objective(SCHEME, tmp_path), mixed_batch()
     terms, gradient = terms_and_gradient(objective, batch)
-    assert set(terms) == UNSUPERVISED | {"kl", "position", "dice", "entropy", "lesion_reach"}
+    assert set(terms) == UNSUPERVISED | {"kl", "position", "dice", "lesion_reach"}
     assert gradient.isfinite().all()
     batch["lesions"][~batch["graded"]] = filler
     batch["lesions"][:, :, :3] = filler
