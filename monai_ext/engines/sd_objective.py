@@ -155,8 +155,8 @@ class SDObjective(nn.Module):
         pooled = functional.avg_pool2d(torch.cat([image, anatomy.lesions], dim=1), self.stride)
         image, lesions = pooled[:, :1], pooled[:, 1:]
         topology = self.network.engine(rescale_coordinates(rows, 1 / self.stride[0]), lesions)
-        with autocast(image.device, enabled=self.amp):
-            return image, topology, self.style_encoder(image, topology.factors)
+        # In float32: on CPUs, a strided bfloat16 convolution over one column has wrong gradients.
+        return image, topology, self.style_encoder(image, topology.factors)
 
     def _decode(self, topology: Topology, style: Tensor) -> Tensor:
         with autocast(style.device, enabled=self.amp):

@@ -19,11 +19,13 @@ def locate_boundaries(logits: Tensor, reach: float = 2.0) -> tuple[Tensor, Tenso
     """
     probabilities = logits.softmax(dim=2)
     rows = torch.arange(logits.shape[2], device=logits.device, dtype=logits.dtype)
-    mean, mean_square = (torch.stack([rows, rows**2]) @ probabilities).unbind(dim=2)
+    middle = rows.mean()  # Moments about it lose fewer digits in float32.
+    moments = torch.stack([rows - middle, (rows - middle) ** 2]) @ probabilities
+    offset, mean_square = moments.unbind(dim=2)
     cumulative = probabilities.transpose(2, 3).contiguous().cumsum(dim=3)
     median = (cumulative < 0.5).sum(dim=3, dtype=torch.int16).to(logits.dtype)
-    located = mean.clamp(median - reach, median + reach)
-    spread = (mean_square - mean**2).clamp(min=0).sqrt()
+    located = (middle + offset).clamp(median - reach, median + reach)
+    spread = (mean_square - offset**2).clamp(min=0).sqrt()
     return _lean_on_sure_columns(located, spread), spread
 
 

@@ -37,7 +37,7 @@ class StyleEncoder(nn.Module):
 
     def forward(self, image: Tensor, factors: Tensor) -> Style:
         pooled = self.layers(torch.cat([image, factors], dim=1)).mean(dim=(2, 3))
-        return Style(*self.head(pooled).float().chunk(2, dim=1))
+        return Style(*self.head(pooled).chunk(2, dim=1))
 
 
 class FiLMBlock(nn.Module):

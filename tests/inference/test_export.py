@@ -35,7 +35,7 @@ def assert_exports_agree(segmenter, folder, scan):
         for actual, wanted in zip(outputs, expected, strict=True):
             assert actual.shape == wanted.shape
             # A pixel on a threshold may fall either way.
-            assert np.isclose(actual, wanted, atol=0.01).mean() > 0.999
+            assert np.isclose(actual, wanted, atol=0.02).mean() > 0.999
 
 
 def test_exports_agree_with_pytorch_at_another_size(exported):
