@@ -55,13 +55,11 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     root = options.output_dir.resolve()
-    root.mkdir(parents=True, exist_ok=True)
     shared = {
         "epochs": 1,
         "steps_per_epoch": options.steps,
         "seed": options.seed,
         "cache_dir": str(root / "cache"),
-        "tracking_uri": f"sqlite:///{root / 'mlflow.db'}",
     }
     data = {
         "simulated_10": ("simulated.json", {"labelled_eyes": 2}),

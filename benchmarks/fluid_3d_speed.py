@@ -54,7 +54,7 @@ def compare_inference_steps(path: Path) -> None:
     network = segmenter.network.eval()
     ours = timed("inference step", lambda: segmenter.inferer(image, network), repeats=3)
 
-    config = load_bundle("fluid_3d")
+    config = load_bundle("fluid_3d", "train.json")
     config.update(config.load_config_file(find_bundle("fluid_3d") / "configs" / "paper.json"))
     paper_network, window = build(config, "network_def").eval(), config["inferer#window"]
     volume = image.permute(1, 2, 0)[None, None] / 255

@@ -12,6 +12,12 @@ from monai_ext.inference.bundles import find_bundle, load_segmenter
 CONFIGS = find_bundle("fluid_3d") / "configs"
 
 
+@pytest.fixture(autouse=True)
+def outside_the_checkout(tmp_path, monkeypatch):
+    """With a store of its own, MLflow keeps pictures under the working directory."""
+    monkeypatch.chdir(tmp_path)
+
+
 @pytest.fixture(scope="module")
 def start(tmp_path_factory):
     shared = tmp_path_factory.mktemp("shared")
