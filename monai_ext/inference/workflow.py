@@ -4,9 +4,10 @@ MONAI tells a config neither its own folder nor its overrides, so both are read 
 """
 
 import hashlib
-import inspect
 import json
 import re
+import sys
+import traceback
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, TypeVar
@@ -35,7 +36,7 @@ FREE_GROUPS = ("_meta_", "lesions", "streams")
 
 
 def _callers(kind: type[Caller]) -> Iterator[Caller]:
-    owners = (frame.frame.f_locals.get("self") for frame in inspect.stack(context=0))
+    owners = (frame.f_locals.get("self") for frame, _ in traceback.walk_stack(sys._getframe()))
     return (owner for owner in owners if isinstance(owner, kind))
 
 

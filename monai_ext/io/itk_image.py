@@ -2,6 +2,7 @@
 
 import functools
 import re
+import threading
 import warnings
 from pathlib import Path
 from typing import Any
@@ -18,6 +19,8 @@ LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
 MAX_HEADER_BYTES = 1 << 16
 DATA_FILE = re.compile(rb"(?m)^(?:ElementDataFile[ \t]*=|data ?file:)[ \t]*(.*?)[ \t]*\r?\n")
 METAIMAGE_FIELDS = (b"NDims", b"DimSize", b"ElementType")
+# Two threads that load ITK at once register its classes twice, with thousands of warnings.
+_LOADING = threading.Lock()
 
 
 def detached_data_file(path: Path) -> Path | None:
@@ -30,7 +33,8 @@ def detached_data_file(path: Path) -> Path | None:
 
 def read_itk_image(path: Path, *, labels: bool = False) -> VoxelGrid:
     """Read a 2D or 3D image. Channels are a grey image's colours, which `labels` cannot have."""
-    itk = _load_itk()
+    with _LOADING:
+        itk = _load_itk()
     header = _header(path)
     is_nrrd = header.startswith(b"NRRD")
     # ITK's MetaImage parser would print its complaints, so it gets only what it can parse.

@@ -144,5 +144,6 @@ def _resample(values: np.ndarray, axis: Axis) -> np.ndarray:
     smooth = before + (index % 1)[:, None] * (after - before)
     nearest = index.round().astype(int)
     smooth = np.where(np.isnan(smooth), values[nearest], smooth)
-    smooth[(pixels_um < axis.starts_um[nearest]) | (pixels_um > axis.ends_um[nearest])] = np.nan
+    beyond_um = np.maximum(axis.starts_um[nearest] - pixels_um, pixels_um - axis.ends_um[nearest])
+    smooth[beyond_um > 1e-6] = np.nan  # A pixel on the border between two samples is no gap.
     return smooth

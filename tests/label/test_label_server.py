@@ -4,6 +4,7 @@ import json
 import os
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 from types import SimpleNamespace
@@ -88,17 +89,20 @@ def server(tmp_path_factory):
         stderr=subprocess.STDOUT,
         text=True,
     )
-    log = ""
+    log, later = "", []
     try:
         while "Serving" not in log:
             log += (line := process.stdout.readline())
             assert line, log
         url = log.split()[-1]
+        # A full pipe would block the server.
+        threading.Thread(target=lambda: later.extend(process.stdout), daemon=True).start()
         client = MONAILabelClient(url, str(root), "slicer")
         yield SimpleNamespace(root=root, url=url, client=client, eyes=eyes, bundle=bundle, log=log)
     finally:
         process.terminate()
-        log += process.communicate(timeout=60)[0]
+        process.wait(timeout=60)
+        log += "".join(later)
     assert not any(name in log for name in FILES), log
     assert not list((root / "tmp").glob("retinaseg-label-*"))
     assert contents(root / "studies") | contents(bundle) == originals
