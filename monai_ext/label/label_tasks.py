@@ -1,7 +1,9 @@
 """The inference, next-sample and training tasks that MONAI Label lists and calls."""
 
+import random
 import tempfile
 import uuid
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
@@ -83,6 +85,21 @@ class LeastSure(Strategy):
             return {}
         name = min(scores, key=lambda name: (datastore.offers[name], -scores[name]))
         return {"id": name, "score": scores[name], "ranked": len(scores), "ungraded": len(sources)}
+
+
+class AnyReadable(Strategy):
+    """MONAI Label's own random choice would also offer a damaged file."""
+
+    def __init__(self) -> None:
+        super().__init__("Any ungraded scan")
+
+    def __call__(self, request: Request, datastore: StudiesDatastore) -> dict[str, Any]:
+        names = datastore.get_unlabeled_images()
+        for name in sorted(random.sample(names, len(names)), key=datastore.offers.__getitem__):
+            with suppress(InputError):
+                datastore.get_image_uri(name)
+                return {"id": name}
+        return {}
 
 
 class Revisit(Strategy):

@@ -6,11 +6,17 @@ from typing import Any, NoReturn
 from monailabel.interfaces.app import MONAILabelApp
 from monailabel.interfaces.datastore import DefaultLabelTag
 from monailabel.interfaces.tasks.strategy import Strategy
-from monailabel.tasks.activelearning.random import Random
 
 from monai_ext import __version__
 from monai_ext.errors import InputError, show_input_errors_in_one_line
-from monai_ext.label.label_tasks import LeastSure, Request, RetrainTask, Revisit, SegmentTask
+from monai_ext.label.label_tasks import (
+    AnyReadable,
+    LeastSure,
+    Request,
+    RetrainTask,
+    Revisit,
+    SegmentTask,
+)
 from monai_ext.label.ranking import Ranking
 from monai_ext.label.saved_labels import SavedLabels
 from monai_ext.label.segments import common_scheme, editor_labels
@@ -65,7 +71,7 @@ class RetinaApp(MONAILabelApp):
 
     def init_strategies(self) -> dict[str, Strategy]:
         ranked = {"least_sure": LeastSure(self.ranking)} if self.ranking else {}
-        return {**ranked, "random": Random(), "saved": Revisit()}
+        return {**ranked, "random": AnyReadable(), "saved": Revisit()}
 
     def model(self, name: object) -> ServedModel:
         """The model that a request names."""
