@@ -4,12 +4,12 @@ import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
-import torch
 from monai.transforms.compose import Compose
 from torch import Tensor
-from torch.utils.data import Dataset, default_collate
+from torch.utils.data import default_collate
 
 from monai_ext.data.prepared import PreparedCase
+from monai_ext.data.seeded_batches import SeededBatches
 from monai_ext.errors import InputError
 
 RESTYLE_ATTEMPTS = 50
@@ -33,8 +33,8 @@ def _pools(cases: Sequence[PreparedCase]) -> dict[str, np.ndarray]:
     }
 
 
-class BScanBatches(Dataset):
-    """Item i is the batch of step i, and depends on i and the seed alone.
+class BScanBatches(SeededBatches):
+    """Crops of single B-scans, a fixed number from each pool.
 
     A batch holds ``"image"``, ``"rows"``, ``"lesions"`` and ``"inside"`` as in `transforms.affine`,
     and ``"graded"`` ``(N, K)``, true where that lesion class was graded on that B-scan.
@@ -58,25 +58,18 @@ class BScanBatches(Dataset):
         triplet_affine: Compose | None = None,
         seed: int = 0,
     ) -> None:
-        self.data = data
-        self.transform = transform
-        self.restyle = restyle
+        super().__init__(data, transform=transform, restyle=restyle, seed=seed)
         self.triplet_affine = triplet_affine
-        self.seed = seed
-        self.bscans = [(case, bscan) for case in data for bscan in range(len(case.image))]
         pools = _pools(data)
         if unknown := streams.keys() - pools.keys():
             raise InputError(f"unknown stream {', '.join(unknown)}; choose from {', '.join(pools)}")
-        weights = np.array([case.weight for case, _ in self.bscans])
         self.draws = []
         for name, count in streams.items():
-            chances = weights * (pools[name] if pools[name].any() else pools["labelled"])
+            chances = self.weights * (pools[name] if pools[name].any() else pools["labelled"])
             self.draws.append((count, chances / chances.sum()))
 
     def __getitem__(self, index: int) -> dict[str, Tensor]:
-        rng = np.random.default_rng([self.seed, index])
-        for transform in filter(None, (self.transform, self.restyle, self.triplet_affine)):
-            transform.set_random_state(int(rng.integers(2**32)))
+        rng = self._start_step(index, self.triplet_affine)
         chosen = [rng.choice(len(chances), count, p=chances) for count, chances in self.draws]
         return default_collate([self._sample(*self.bscans[i]) for i in np.concatenate(chosen)])
 
@@ -99,6 +92,3 @@ class BScanBatches(Dataset):
             "affine_image": self.triplet_affine({**sample, "image": original})["image"],
             "restyled_image": next((a for a in attempts if (a != original).any()), original),
         }
-
-    def _restyled(self, image: np.ndarray) -> np.ndarray:
-        return self.restyle(torch.from_numpy(image.clip(0, 1))).numpy().clip(0, 1)

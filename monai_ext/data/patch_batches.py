@@ -3,17 +3,17 @@
 from collections.abc import Sequence
 
 import numpy as np
-import torch
 from monai.transforms.compose import Compose
 from torch import Tensor
-from torch.utils.data import Dataset, default_collate
+from torch.utils.data import default_collate
 
 from monai_ext.data.prepared import PreparedCase
+from monai_ext.data.seeded_batches import SeededBatches
 from monai_ext.errors import InputError
 
 
-class PatchBatches(Dataset):
-    """Item i is the batch of step i, and depends on i and the seed alone.
+class PatchBatches(SeededBatches):
+    """Patches of neighbouring B-scans, with and without labels.
 
     Each patch is built around one drawn B-scan, which may lie anywhere in it. Labelled patches
     come first and do not depend on how many unlabelled ones follow. A batch holds:
@@ -51,33 +51,29 @@ class PatchBatches(Dataset):
     ) -> None:
         if labelled < 1:
             raise InputError(f"a batch needs at least one labelled patch, not {labelled}")
+        super().__init__(data, transform=transform, restyle=restyle, seed=seed)
         self.depth = depth
-        self.transform = transform
-        self.restyle = restyle
         self.anywhere_share = anywhere_share
-        self.seed = seed
-        self.bscans = [(case, index) for case in data for index in range(len(case.image))]
         graded = np.concatenate([case.lesions_graded.any(axis=1) for case in data])
         marked = np.concatenate([case.lesions.max(axis=(1, 2, 3)) > 0 for case in data])
         if not marked.any():
             raise InputError(
                 "no training case has a marked lesion; check the masks and their values"
             )
-        weights = np.array([case.weight for case, _ in self.bscans])
         pools = {
             "lesion": marked,
             "graded": graded,
             "ungraded": graded if graded.all() else ~graded,
         }
-        self.chances = {name: weights * pool / (weights @ pool) for name, pool in pools.items()}
+        self.chances = {
+            name: self.weights * pool / (self.weights @ pool) for name, pool in pools.items()
+        }
         on_lesions = round(labelled * lesion_share)
         self.pools = ["lesion"] * on_lesions + ["graded"] * (labelled - on_lesions)
         self.pools += ["ungraded"] * unlabelled
 
     def __getitem__(self, index: int) -> dict[str, Tensor]:
-        rng = np.random.default_rng([self.seed, index])
-        for transform in (self.transform, self.restyle):
-            transform.set_random_state(int(rng.integers(2**32)))
+        rng = self._start_step(index)
         batch = default_collate([self._patch(pool, rng) for pool in self.pools])
         # Views, so that each B-scan stays contiguous in memory.
         return {key: value.movedim(1, -1) for key, value in batch.items()}
@@ -101,5 +97,5 @@ class PatchBatches(Dataset):
         sample = self.transform(sample)
         labels = np.zeros((*graded.shape, *sample["image"].shape[1:]), dtype=np.float32)
         labels[graded] = sample["lesions"]
-        restyled = self.restyle(torch.from_numpy(sample["image"].clip(0, 1))).numpy().clip(0, 1)
+        restyled = self._restyled(sample["image"])
         return {"image": restyled[:, None], "lesions": labels, "graded": graded}
