@@ -10,6 +10,9 @@ import numpy as np
 from monai_ext.geometry import Geometry
 from monai_ext.schemes import LESION_UNIONS, LabelScheme
 
+# The margins that registration leaves in a scan are at least this bright, even after JPEG.
+WHITE = 245
+
 
 @dataclass(frozen=True)
 class Scan:

@@ -9,12 +9,13 @@ from typing import Literal, NamedTuple
 import numpy as np
 from scipy.ndimage import binary_dilation, median_filter, uniform_filter1d
 
+from monai_ext.volume import WHITE
+
 Fault = Literal["no_signal", "not_a_retina", "upside_down"]
 
 # Speckle is averaged away in about this many strips of each B-scan, and levels down each strip.
 STRIPS, LEVELS = 48, 124
 SMALLEST_SIDE = 8
-WHITE = 245
 # A strip has signal if its peak stands this far above the background, in grey levels and as a
 # share of the scan's good strips, and if its bright band leaves some of the depth dark.
 MIN_CONTRAST, MIN_RELATIVE_CONTRAST = 8, 0.15

@@ -9,8 +9,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import ndimage
 
-from monai_ext.measurements.appearance import WHITE, judge_appearance
-from monai_ext.volume import Scan, Segmentation
+from monai_ext.measurements.appearance import judge_appearance
+from monai_ext.volume import WHITE, Scan, Segmentation
 
 FAULTS = {
     "no_signal": "The scan is blank or holds only noise",

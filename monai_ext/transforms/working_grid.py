@@ -12,14 +12,13 @@ from torch.nn import functional
 from monai_ext.geometry import rescale_coordinates
 from monai_ext.schemes import LabelScheme
 from monai_ext.topology import confine_lesion_map, order_boundaries
-from monai_ext.volume import Scan, Segmentation
+from monai_ext.volume import WHITE, Scan, Segmentation
 
 # These size the working grid of a scan without spacing. No measurement ever uses them.
 USUAL_FIELD_UM = (1920.0, 6000.0)
 USUAL_ROW_UM = 3.87
 USUAL_TISSUE_SHARE = 0.19
 SMALLEST_SIDE = 16
-WEDGE_LEVEL = 245
 # These quantiles of a B-scan, its background and its brightest tissue, go to these grey levels.
 LEVEL_QUANTILES = (0.2, 0.997)
 WORKING_LEVELS = (12, 230)
@@ -49,11 +48,11 @@ def resize_bscans(bscans: Tensor, size: Sequence[int]) -> Tensor:
 
 def remove_wedges(bscan: np.ndarray) -> np.ndarray:
     """Black out the white margins that registration leaves above and below a B-scan ``(H, W)``."""
-    if max(bscan[0].max(), bscan[-1].max()) < WEDGE_LEVEL:
+    if max(bscan[0].max(), bscan[-1].max()) < WHITE:
         return bscan
     cleared = bscan.copy()
     for from_edge in (cleared, cleared[::-1]):
-        white = from_edge >= WEDGE_LEVEL
+        white = from_edge >= WHITE
         depth = np.append(white.any(axis=1), False).argmin()
         from_edge[:depth] *= ~np.logical_and.accumulate(white[:depth], axis=0)
     return cleared
