@@ -1,10 +1,14 @@
 """Running SD-RetinaNet over the B-scans of a volume."""
 
+from collections.abc import Iterator
+
+import numpy as np
 import torch
 from monai.inferers.inferer import Inferer
 from torch import Tensor
 from torch.nn import functional
 
+from monai_ext.inference.threads import share_out
 from monai_ext.networks.decoding import locate_boundaries
 from monai_ext.networks.folding import fold_batch_norms
 from monai_ext.networks.sd_retinanet import SDRetinaNet
@@ -48,21 +52,33 @@ class BScanInferer(Inferer):
 
     def __call__(self, inputs: Tensor, network: SDRetinaNet) -> Prediction:  # type: ignore[override]
         network = fold_batch_norms(network)
-        # One context for the volume, so that the weights are cast once.
-        with autocast(inputs.device, enabled=self.amp):
-            parts = [self._predict(network, bscan[None, None] / 255) for bscan in inputs]
-        return Prediction(*(torch.cat(part).cpu() for part in zip(*parts, strict=True)))
+        depth, height, width = inputs.shape
+        # From NumPy, whose zeros take no memory in the rows that stay empty.
+        shape = (depth, len(network.engine.tops), height, width)
+        lesions = torch.from_numpy(np.zeros(shape, dtype=np.float16))
+        lines = torch.empty((2, depth, network.boundary_count, width))
+
+        def predict(indices: Iterator[int]) -> None:
+            # One context for them all, so that the weights are cast once.
+            with torch.no_grad(), autocast(inputs.device, enabled=self.amp):
+                for index in indices:
+                    band, *parts = self._predict(network, inputs[index, None, None] / 255)
+                    lesions[index, :, band], lines[0, index], lines[1, index] = parts
+
+        share_out(predict, depth, device=inputs.device)
+        return Prediction(lesions, *lines)
 
     def _predict(
         self, network: SDRetinaNet, bscan: Tensor, band: slice | None = None
-    ) -> tuple[Tensor, Tensor, Tensor]:
+    ) -> tuple[slice, Tensor, Tensor, Tensor]:
+        """The band, its lesion probabilities, and the boundaries' rows and spreads."""
         height, band = bscan.shape[2], band or bright_band(bscan)
         boundary_logits, lesion_logits = network.logits(bscan[:, :, band])
         with autocast(bscan.device, enabled=False):
             rows, spread = locate_boundaries(boundary_logits)
-            lesions = lesion_logits.softmax(dim=1)[:, 1:].half()
+            lesions = lesion_logits.softmax(dim=1)[:, 1:]
         rows += band.start
         cuts_top = band.start > 0 and rows.min() < band.start + CLEARANCE_ROWS
         if cuts_top or (band.stop < height and rows.max() > band.stop - CLEARANCE_ROWS):
             return self._predict(network, bscan, slice(0, height))
-        return functional.pad(lesions, (0, 0, band.start, height - band.stop)), rows, spread
+        return band, lesions[0], rows[0], spread[0]

@@ -1,11 +1,8 @@
-"""Read MetaImage and NRRD with ITK."""
+"""Read MetaImage and NRRD with SimpleITK."""
 
-import functools
+import math
 import re
-import threading
-import warnings
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 from isal import isal_zlib
@@ -19,8 +16,6 @@ LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
 MAX_HEADER_BYTES = 1 << 16
 DATA_FILE = re.compile(rb"(?m)^(?:ElementDataFile[ \t]*=|data ?file:)[ \t]*(.*?)[ \t]*\r?\n")
 METAIMAGE_FIELDS = (b"NDims", b"DimSize", b"ElementType")
-# Two threads that load ITK at once register its classes twice, with thousands of warnings.
-_LOADING = threading.Lock()
 
 
 def detached_data_file(path: Path) -> Path | None:
@@ -33,8 +28,8 @@ def detached_data_file(path: Path) -> Path | None:
 
 def read_itk_image(path: Path, *, labels: bool = False) -> VoxelGrid:
     """Read a 2D or 3D image. Channels are a grey image's colours, which `labels` cannot have."""
-    with _LOADING:
-        itk = _load_itk()
+    import SimpleITK
+
     header = _header(path)
     is_nrrd = header.startswith(b"NRRD")
     # ITK's MetaImage parser would print its complaints, so it gets only what it can parse.
@@ -44,11 +39,11 @@ def read_itk_image(path: Path, *, labels: bool = False) -> VoxelGrid:
         raise InputError("has no complete MetaImage or NRRD header; export it again")
     if (data_file := detached_data_file(path)) and not data_file.is_file():
         raise InputError(f"its pixels, {data_file.name}, are missing; put that file beside it")
-    image_io = itk["NrrdImageIO" if is_nrrd else "MetaImageIO"].New()
-    image_io.SetFileName(str(path))
-    image_io.ReadImageInformation()
-    shape = [image_io.GetDimensions(axis) for axis in range(image_io.GetNumberOfDimensions())]
-    channels = image_io.GetNumberOfComponents()
+    reader = SimpleITK.ImageFileReader()
+    reader.SetImageIO("NrrdImageIO" if is_nrrd else "MetaImageIO")
+    reader.SetFileName(str(path))
+    reader.ReadImageInformation()
+    shape, channels = reader.GetSize(), reader.GetNumberOfComponents()
     check_shape(shape)
     if len(shape) < 2 or max(shape[3:], default=1) > 1 or channels > 4:
         raise InputError(
@@ -57,39 +52,15 @@ def read_itk_image(path: Path, *, labels: bool = False) -> VoxelGrid:
     if labels and channels > 1:
         raise InputError("has overlapping segments in layers; export them as one label map")
     if not is_nrrd:
-        _check_metaimage_pixels(path, header, image_io.GetImageSizeInBytes())
+        value_bytes = SimpleITK.Image(1, 1, reader.GetPixelID()).GetSizeOfPixelComponent()
+        _check_metaimage_pixels(path, header, math.prod(shape) * channels * value_bytes)
 
-    stored_type = image_io.GetComponentTypeAsString(image_io.GetComponentType())
-    code = {"unsigned_char": "UC", "unsigned_short": "US", "short": "SS"}.get(stored_type, "F")
-    image_type = f"{'VI' if channels > 1 else 'I'}{code}3"
-    reader = getattr(itk["ImageFileReader"], image_type).New()
-    reader.SetImageIO(image_io)
-    reader.SetFileName(str(path))
-    reader.Update()
-    voxels = getattr(itk["PyBuffer"], image_type).GetArrayFromImage(reader.GetOutput())
-    voxels = np.asarray(to_grey(voxels) if channels > 1 else voxels).T
-    if code == "F" and stored_type not in ("float", "double"):
-        voxels = voxels.astype(np.int32)
-
-    affine = np.eye(4)
-    for axis in range(count := min(len(shape), 3)):
-        direction = np.array(image_io.GetDirection(axis)[:count])
-        affine[:count, axis] = direction * image_io.GetSpacing(axis)
-        affine[axis, 3] = image_io.GetOrigin(axis)
-    return VoxelGrid(voxels[..., 0] if count == 2 else voxels, LPS_TO_RAS @ affine)
-
-
-@functools.cache
-def _load_itk() -> dict[str, Any]:
-    """Load only the classes needed here. `itk.imread` loads every format, in thrice the time."""
-    from itk.support.base import itk_load_swig_module
-
-    classes: dict[str, Any] = {}
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "builtin type .* has no __module__", DeprecationWarning)
-        for module in ("ITKIOImageBase", "ITKIOMeta", "ITKIONRRD", "ITKBridgeNumPy"):
-            itk_load_swig_module(module, classes)
-    return classes
+    voxels = SimpleITK.GetArrayFromImage(reader.Execute())
+    voxels = (to_grey(voxels) if channels > 1 else voxels).T.reshape(shape[:3])
+    count, affine = voxels.ndim, np.eye(4)
+    steps = np.reshape(reader.GetDirection(), (len(shape), -1)) * reader.GetSpacing()
+    affine[:count, :count], affine[:count, 3] = steps[:count, :count], reader.GetOrigin()[:count]
+    return VoxelGrid(voxels, LPS_TO_RAS @ affine)
 
 
 def _header(path: Path) -> bytes:

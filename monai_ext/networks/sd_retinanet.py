@@ -22,11 +22,13 @@ class Anatomy(NamedTuple):
         log_probabilities: ``(N, S, H, W)``, ln P: each boundary's distribution over the rows.
         rows: ``(N, S, W)``, p: its expectation.
         lesions: ``(N, K, H, W)``, ℓ: lesion probabilities, without the background's.
+        lesion_logits: ``(N, 1 + K, H, W)``, the background's first.
     """
 
     log_probabilities: Tensor
     rows: Tensor
     lesions: Tensor
+    lesion_logits: Tensor
 
 
 class SDRetinaNet(nn.Module):
@@ -39,7 +41,8 @@ class SDRetinaNet(nn.Module):
     def __init__(self, *, backbone: Backbone, scheme: LabelScheme, head_channels: int = 0) -> None:
         super().__init__()
         self.backbone = backbone
-        self.boundary_head = self._head(len(scheme.boundaries), head_channels)
+        self.boundary_count = len(scheme.boundaries)
+        self.boundary_head = self._head(self.boundary_count, head_channels)
         self.lesion_head = self._head(1 + len(scheme.lesions), head_channels)
         bias = self.lesion_head.get_parameter("output.bias")
         nn.init.constant_(bias[: backbone.row_stride], BACKGROUND_HEAD_START)
@@ -79,7 +82,8 @@ class SDRetinaNet(nn.Module):
         boundary_logits, lesion_logits = self.logits(image)
         log_probabilities = boundary_logits.log_softmax(dim=2)
         lesions = lesion_logits.softmax(dim=1)[:, 1:]
-        return Anatomy(log_probabilities, expected_rows(log_probabilities.exp()), lesions)
+        rows = expected_rows(log_probabilities.exp())
+        return Anatomy(log_probabilities, rows, lesions, lesion_logits)
 
     def forward(self, image: Tensor) -> Tensor:
         """The binary spatial factors ``(N, S + 1 + K, H, W)``; see `Topology`."""
