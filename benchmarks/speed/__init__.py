@@ -1,0 +1,1 @@
+"""Every figure of docs/speed.md, beside its baseline."""
