@@ -19,12 +19,11 @@ from monai_ext.cohort.outcome import (
     ScansFailedError,
     failure,
     failure_reasons,
-    writing_to,
 )
 from monai_ext.cohort.provenance import ScanFacts
 from monai_ext.cohort.table import TABLE, read_failures, write_table
 from monai_ext.cohort.writing import write_json, write_page
-from monai_ext.errors import InputError
+from monai_ext.errors import InputError, writing_to
 from monai_ext.geometry import Eye, Spacing
 from monai_ext.io.discovery import find_scans
 from monai_ext.io.label_maps import write_label_map

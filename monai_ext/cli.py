@@ -4,6 +4,7 @@ Nothing heavy is imported until a command runs, so that ``--help`` and usage err
 """
 
 import argparse
+import json
 import math
 import sys
 from collections.abc import Sequence
@@ -109,8 +110,31 @@ def build_parser() -> argparse.ArgumentParser:
         from_bundle.add_argument("bundle", metavar="NAME_OR_DIR")
         _add_output(from_bundle)
 
+    experiment = command("experiment", "train, score and compare configurations", _experiment)
+    experiment.add_argument("experiment", metavar="NAME_OR_FILE", help="such as comparators")
+    _add_output(experiment)
+    experiment.add_argument("--dataset-dir", metavar="DATA", help="the folder that holds its data")
+    experiment.add_argument("--seeds", nargs="+", type=int, metavar="N", help="in place of its own")
+    experiment.add_argument(
+        "--overlay",
+        dest="overlays",
+        action="append",
+        default=[],
+        metavar="FILE",
+        help="a further config for every run; repeatable",
+    )
+    experiment.add_argument(
+        "--set",
+        dest="settings",
+        action="append",
+        default=[],
+        type=_setting,
+        metavar="KEY=VALUE",
+        help="a setting for every run, such as epochs=70; repeatable",
+    )
+
     mlflow = command("mlflow", "open a training run in the MLflow UI", _mlflow)
-    mlflow.add_argument("run_dir", metavar="RUN", help="the run's output folder")
+    mlflow.add_argument("run_dir", metavar="RUN", help="a run's or an experiment's output folder")
     mlflow.add_argument("--port", type=int, default=5000, metavar="N", help="default 5000")
 
     label = command("label", "correct and train from 3D Slicer, through MONAI Label", _label)
@@ -182,6 +206,16 @@ def _positive_number(text: str) -> float:
     raise argparse.ArgumentTypeError(f"{text!r} is not a positive number such as 3.87")
 
 
+def _setting(text: str) -> tuple[str, Any]:
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a setting such as epochs=70")
+    try:
+        return key, json.loads(value)
+    except ValueError:
+        return key, value
+
+
 def _demo(**options: Any) -> None:
     _print_outcomes(monai_ext.demo(**options))
 
@@ -206,9 +240,9 @@ def _simulate(**options: Any) -> None:
 
 def _datalist(bundle: str, **options: Any) -> None:
     from monai_ext.data.curation import build_datalist
-    from monai_ext.inference.bundles import build, load_bundle
+    from monai_ext.inference.bundles import build, load_trained
 
-    print(build_datalist(scheme=build(load_bundle(bundle, "train.json"), "scheme"), **options))
+    print(build_datalist(scheme=build(load_trained(bundle), "scheme"), **options))
 
 
 def _copy(**options: Any) -> None:
@@ -221,6 +255,12 @@ def _export(**options: Any) -> None:
     from monai_ext.inference.export import export_bundle
 
     print(*export_bundle(**options), sep="\n")
+
+
+def _experiment(settings: list[tuple[str, Any]], **options: Any) -> None:
+    from monai_ext.experiments.runner import run_experiment
+
+    print(run_experiment(settings=dict(settings), **options))
 
 
 def _mlflow(**options: Any) -> None:

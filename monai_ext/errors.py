@@ -1,6 +1,10 @@
 """Errors that users can fix, and their one-line presentation."""
 
 import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from types import TracebackType
 
 
@@ -13,6 +17,29 @@ def find_input_error(error: BaseException | None) -> InputError | None:
     while error is not None and not isinstance(error, InputError):
         error = error.__cause__
     return error
+
+
+@contextmanager
+def raising_input_errors() -> Iterator[None]:
+    """Raise an `InputError` as itself and not as MONAI wraps it."""
+    try:
+        yield
+    except RuntimeError as error:
+        raise find_input_error(error) or error from None
+
+
+@contextmanager
+def writing_to(output_dir: Path) -> Iterator[None]:
+    """Create and try out an output folder, and put any later failure to write in one line."""
+    try:
+        output_dir.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=output_dir).close()
+        yield
+    except OSError as error:
+        raise InputError(
+            f"{output_dir}: cannot write there ({error.strerror or error}); "
+            "choose a writable folder with free space and run again"
+        ) from error
 
 
 def show_input_errors_in_one_line() -> None:

@@ -21,8 +21,12 @@ BOUNDARY_NAMES = (
 HCMS_BOUNDARIES = tuple(name for name in BOUNDARY_NAMES if name not in ("GCL/IPL", "OB-RPE"))
 DUKE_BOUNDARIES = tuple(name for name in HCMS_BOUNDARIES if name != "ELM")
 
+# What the boundaries are called together, beside the names of lesion classes.
+LAYERS = "layers"
 # Classes that are the union of finer ones, so that one data list serves coarse and fine schemes.
 LESION_UNIONS = {"fluid": ("IRF", "SRF")}
+# Classes that rest on the lower boundary of their region, and so tell where it is.
+RESTING_LESIONS = ("SRF", "PED", "drusen")
 
 
 @dataclass(frozen=True)

@@ -90,6 +90,14 @@ def layer_map(rows: np.ndarray, height: int) -> np.ndarray:
     return labels.numpy().view(np.uint8).transpose(1, 2, 0)
 
 
+def voxels_in_region(mask: np.ndarray, rows: np.ndarray, region: tuple[int, int]) -> np.ndarray:
+    """For each voxel of `mask` ``(H, W, D)``, whether it is between two of `rows` ``(S, W, D)``."""
+    by_bscan = mask.transpose(2, 0, 1)
+    bscan, row, column = np.unravel_index(np.flatnonzero(by_bscan), by_bscan.shape)
+    top, bottom = (rows[index, column, bscan] for index in region)
+    return (top <= row) & (row < bottom)
+
+
 def confine_lesion_map(lesions: np.ndarray, rows: np.ndarray, scheme: LabelScheme) -> np.ndarray:
     """Clear the voxels of a label map ``(H, W, D)`` that lie outside their class's region."""
     confined = lesions.transpose(2, 0, 1).copy()

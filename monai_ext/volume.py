@@ -51,10 +51,13 @@ class Annotation:
 
     Attributes:
         boundaries: ``(W, D)`` float32 rows by boundary name, NaN where ungraded.
+        incomplete: ``(H, W, D)`` bool masks of classes that were graded only in part: what they
+            mark is lesion, but there may be more. They serve training, never scoring.
     """
 
     boundaries: Mapping[str, np.ndarray] = field(default_factory=dict)
     lesions: Mapping[str, LesionGrading] = field(default_factory=dict)
+    incomplete: Mapping[str, np.ndarray] = field(default_factory=dict)
 
     def grading_of(self, lesion: str) -> LesionGrading | None:
         """The grading of a class, by its own name or as the union of finer classes."""

@@ -2,9 +2,7 @@
 
 import errno
 import json
-import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from pathlib import Path
 from typing import Literal, NamedTuple
 
@@ -52,20 +50,6 @@ def failure(folder: Path, subject: Path, error: Exception) -> Outcome:
         raise error
     reason = str(find_input_error(error) or f"{subject}: {type(error).__name__}: {error}")
     return Outcome(folder, "failed", " ".join(reason.splitlines()))
-
-
-@contextmanager
-def writing_to(output_dir: Path) -> Iterator[None]:
-    """Create and try out an output folder, and put any later failure to write in one line."""
-    try:
-        output_dir.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=output_dir).close()
-        yield
-    except OSError as error:
-        raise InputError(
-            f"{output_dir}: cannot write there ({error.strerror or error}); "
-            "choose a writable folder with free space and run again"
-        ) from error
 
 
 def describe(outcomes: Sequence[Outcome]) -> Iterator[str]:

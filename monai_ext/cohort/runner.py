@@ -16,13 +16,12 @@ from monai_ext.cohort.outcome import (
     ScansFailedError,
     failure,
     failure_reasons,
-    writing_to,
 )
 from monai_ext.cohort.provenance import Provenance, Recipe, ScanFacts, source_sha256
 from monai_ext.cohort.ranks import join_ranks
 from monai_ext.cohort.table import write_table
 from monai_ext.cohort.writing import write_result
-from monai_ext.errors import InputError
+from monai_ext.errors import InputError, writing_to
 from monai_ext.geometry import Eye
 from monai_ext.io.source import ScanSource
 from monai_ext.measurements.change import Visit

@@ -2,13 +2,13 @@
 
 import csv
 import json
-import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from monai_ext.cohort.folder import MEASUREMENTS, find_results, has_unmeasured_edits
+from monai_ext.io.atomic import replacing
 from monai_ext.measurements.etdrs import DIAMETERS_MM
 from monai_ext.measurements.thickness import RETINA, RETINA_ABOVE_RPE
 
@@ -80,15 +80,13 @@ def write_table(output_dir: Path, failures: Mapping[str, str]) -> None:
 
     fixed = FIRST_COLUMNS + LAST_COLUMNS
     measured = dict.fromkeys(key for row in rows.values() for key in row if key not in fixed)
-    partial = output_dir / f".{TABLE}.{os.getpid()}.partial"
-    try:
-        with partial.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file:
-            writer = csv.writer(file)
-            columns = [*FIRST_COLUMNS, *measured, *LAST_COLUMNS]
-            writer.writerow(map(as_text, columns))
-            for name in sorted(rows):
-                cells = map({"scan": name, **rows[name]}.get, columns)
-                writer.writerow(as_text(cell) if isinstance(cell, str) else cell for cell in cells)
-        partial.replace(output_dir / TABLE)
-    finally:
-        partial.unlink(missing_ok=True)
+    columns = [*FIRST_COLUMNS, *measured, *LAST_COLUMNS]
+    with (
+        replacing(output_dir / TABLE) as partial,
+        partial.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file,
+    ):
+        writer = csv.writer(file)
+        writer.writerow(map(as_text, columns))
+        for name in sorted(rows):
+            cells = map({"scan": name, **rows[name]}.get, columns)
+            writer.writerow(as_text(cell) if isinstance(cell, str) else cell for cell in cells)

@@ -24,7 +24,9 @@ def steps_per_pass(cases: Sequence[PreparedCase], streams: Mapping[str, int]) ->
 def _pools(cases: Sequence[PreparedCase]) -> dict[str, np.ndarray]:
     """For each pool, which of all the cases' B-scans are in it."""
     layers = np.concatenate([np.isfinite(case.rows).any(axis=(1, 2)) for case in cases])
-    lesions = np.concatenate([case.lesions_graded.any(axis=1) for case in cases])
+    lesions = np.concatenate(
+        [case.lesions_graded.any(axis=1) | case.lesions.any(axis=(1, 2, 3)) for case in cases]
+    )
     return {
         "layers": layers,
         "lesions": lesions & ~layers,
@@ -37,7 +39,8 @@ class BScanBatches(SeededBatches):
     """Crops of single B-scans, a fixed number from each pool.
 
     A batch holds ``"image"``, ``"rows"``, ``"lesions"`` and ``"inside"`` as in `transforms.affine`,
-    and ``"graded"`` ``(N, K)``, true where that lesion class was graded on that B-scan.
+    and ``"graded"`` and ``"incomplete"`` ``(N, K)``, true where that lesion class was graded on
+    that B-scan in full or only in part.
 
     Args:
         streams: How many B-scans to draw from each pool: ``"layers"`` (some boundary is graded),
@@ -74,12 +77,14 @@ class BScanBatches(SeededBatches):
         return default_collate([self._sample(*self.bscans[i]) for i in np.concatenate(chosen)])
 
     def _sample(self, case: PreparedCase, bscan: int) -> dict[str, np.ndarray]:
+        lesions, graded = case.lesions[bscan], case.lesions_graded[bscan]
         sample = self.transform(
             {
                 "image": case.image[bscan][None] / np.float32(255),
                 "rows": np.array(case.rows[bscan]),
-                "lesions": case.lesions[bscan] / np.float32(255),
-                "graded": case.lesions_graded[bscan],
+                "lesions": lesions / np.float32(255),
+                "graded": graded,
+                "incomplete": ~graded & lesions.any(axis=(1, 2)),
             }
         )
         if self.triplet_affine is None:

@@ -1,8 +1,10 @@
 """A scan with one grader's labels, as training and evaluation see it."""
 
+import logging
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -14,8 +16,10 @@ from monai_ext.io.duke_labels import read_duke_annotation
 from monai_ext.io.label_maps import read_label_map
 from monai_ext.io.reading import read_scan
 from monai_ext.io.source import ScanSource
-from monai_ext.schemes import DUKE_BOUNDARIES
+from monai_ext.schemes import DUKE_BOUNDARIES, LAYERS, LESION_UNIONS
 from monai_ext.volume import Annotation, LesionGrading, Scan, unite
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -34,6 +38,11 @@ class Case(ABC):
     @abstractmethod
     def name(self) -> str:
         """What tables and errors call the case."""
+
+    @property
+    @abstractmethod
+    def graded_parts(self) -> set[str]:
+        """The lesion classes that it has labels for, and `LAYERS`, told without reading it."""
 
     @property
     def files(self) -> Sequence[Path]:
@@ -105,6 +114,8 @@ class FileCase(Case):
 
     Attributes:
         series: Which series, in a file that holds several.
+        incomplete: Masks that mark only part of their class; see `Annotation`.
+        absent: Classes that this eye is known not to have, wherever another class is graded.
     """
 
     scan: Path
@@ -112,22 +123,37 @@ class FileCase(Case):
     boundaries: BoundaryFile | None = None
     spacing_um: Sequence[float] | None = None
     lesions: Mapping[str, Sequence[MaskFile]] = field(default_factory=dict)
+    incomplete: Mapping[str, Sequence[MaskFile]] = field(default_factory=dict)
+    absent: Sequence[str] = ()
 
     @property
     def name(self) -> str:
         return self.scan.name
 
     @property
+    def graded_parts(self) -> set[str]:
+        return {*self.lesions, *([LAYERS] if self.boundaries else [])}
+
+    @property
     def files(self) -> Sequence[Path]:
-        labels = [self.boundaries, *(mask for masks in self.lesions.values() for mask in masks)]
+        labels = [self.boundaries, *chain(*self.lesions.values(), *self.incomplete.values())]
         return [self.scan, *(label.path for label in labels if label)]
 
     def load(self) -> tuple[Scan, Annotation]:
         scan = read_scan(self._source(), spacing_um=self.spacing_um)
-        lesions = {
-            name: unite(mask.read(scan) for mask in masks) for name, masks in self.lesions.items()
-        }
-        return scan, Annotation(self.boundaries.read(scan) if self.boundaries else {}, lesions)
+        annotation = self._read_labels(scan)
+        graded = np.any([grading.graded for grading in annotation.lesions.values()], axis=0)
+        empty = LesionGrading(np.zeros_like(scan.image, dtype=bool), graded)
+        absent = dict.fromkeys(self.absent if graded.any() else (), empty)
+        return scan, replace(annotation, lesions={**annotation.lesions, **absent})
+
+    def _read_labels(self, scan: Scan) -> Annotation:
+        lesions, incomplete = (
+            {name: unite(mask.read(scan) for mask in masks) for name, masks in classes.items()}
+            for classes in (self.lesions, self.incomplete)
+        )
+        boundaries = self.boundaries.read(scan) if self.boundaries else {}
+        return Annotation(boundaries, lesions, {k: v.mask for k, v in incomplete.items()})
 
     def _source(self) -> ScanSource | Path:
         if self.series is None:
@@ -144,9 +170,32 @@ class DukeCase(FileCase):
 
     grader: int = 1
 
-    def load(self) -> tuple[Scan, Annotation]:
-        scan, _ = super().load()
-        return scan, read_duke_annotation(self.scan, self.grader)
+    @property
+    def graded_parts(self) -> set[str]:
+        return {LAYERS, "fluid"}
+
+    def _read_labels(self, scan: Scan) -> Annotation:
+        return read_duke_annotation(self.scan, self.grader)
+
+
+def graded_lesions(
+    lesions: Mapping[str, Sequence[str]], cases: Sequence[Case]
+) -> dict[str, Sequence[str]]:
+    """A scheme's lesion classes without those that no case grades, which a model cannot assess.
+
+    If the cases grade only other classes, a name is probably wrong, so all stay and are refused.
+    """
+    graded = [case.graded_parts - {LAYERS} for case in cases]
+    kept = {
+        name: region
+        for name, region in lesions.items()
+        if any(name in own or set(LESION_UNIONS.get(name, [name])) <= own for own in graded)
+    }
+    if any(graded) and not kept:
+        return dict(lesions)
+    if dropped := [name for name in lesions if name not in kept]:
+        logger.warning("Nothing grades %s, so the model leaves it out", " or ".join(dropped))
+    return kept
 
 
 def check_patients_apart(training: Sequence[Case], validation: Sequence[Case]) -> None:

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
+from monai_ext.data.cases import graded_lesions
 from monai_ext.data.datalist import Entry, check_splits, read_entries, write_entries
 from monai_ext.data.layouts import read_folder
 from monai_ext.data.spreadsheet import read_spreadsheet
@@ -21,7 +22,8 @@ def build_datalist(
     """Check the entries of folders, CSV files or data lists, write them, and return a summary.
 
     Args:
-        scheme: What is to be trained. Each of its boundaries and classes must be graded somewhere.
+        scheme: What is to be trained. Its boundaries must be graded somewhere, and in a
+            lesion-only model its classes; see `graded_lesions` for the others'.
     """
     if Path(output).exists():
         raise InputError(f"{output}: it exists already; remove it or choose another name")
@@ -35,7 +37,9 @@ def build_datalist(
         if any(counts.values()):
             present = {name for name, one in annotation.lesions.items() if one.mask.any()}
             lesions_by_patient[entry.patient] |= present
-    if missing := [name for name in (*scheme.boundaries, *scheme.lesions) if not graded[name]]:
+    cases = [entry.case() for entry in entries]
+    lesions = graded_lesions(scheme.lesions, cases) if scheme.boundaries else scheme.lesions
+    if missing := [name for name in (*scheme.boundaries, *lesions) if not graded[name]]:
         raise InputError(
             f"{', '.join(map(str, sources))}: nothing grades {', '.join(missing)} (graded: "
             f"{', '.join(+graded) or 'nothing'}); add labels or change the bundle's label scheme"

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Literal, TypeVar
 
 from pydantic import (
     BaseModel,
@@ -20,6 +20,7 @@ from monai_ext.errors import InputError
 from monai_ext.schemes import DUKE_BOUNDARIES
 
 Split = Literal["train", "validation", "test"]
+Record = TypeVar("Record", bound=BaseModel)
 
 
 class _Record(BaseModel):
@@ -106,16 +107,23 @@ def describe_invalid(error: ValidationError) -> str:
     return f"{'.'.join(map(str, first['loc'])) or 'content'}: {first['msg']}"
 
 
-def read_entries(path: Path) -> list[Entry]:
-    """Read a data list, making its paths absolute."""
+def read_json_record(path: Path, kind: type[Record]) -> Record:
+    """Read and validate a JSON file that a person may have typed."""
     try:
-        entries = DataList.model_validate_json(path.read_text(encoding="utf-8-sig")).cases
+        return kind.model_validate_json(path.read_text(encoding="utf-8-sig"))
     except OSError as error:
-        raise InputError(f"{path}: {error.strerror}; make it with `retinaseg datalist`") from error
+        raise InputError(f"{path}: {error.strerror}") from error
     except UnicodeDecodeError as error:
         raise InputError(f"{path}: it is not UTF-8 text; save it as UTF-8") from error
     except ValidationError as error:
         raise InputError(f"{path}: {describe_invalid(error)}") from error
+
+
+def read_entries(path: Path) -> list[Entry]:
+    """Read a data list, making its paths absolute."""
+    if not path.is_file():
+        raise InputError(f"{path}: no such file; make it with `retinaseg datalist`")
+    entries = read_json_record(path, DataList).cases
     return [entry.rebased(path.resolve().parent, None) for entry in entries]
 
 

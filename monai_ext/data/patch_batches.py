@@ -56,6 +56,7 @@ class PatchBatches(SeededBatches):
         self.anywhere_share = anywhere_share
         graded = np.concatenate([case.lesions_graded.any(axis=1) for case in data])
         marked = np.concatenate([case.lesions.max(axis=(1, 2, 3)) > 0 for case in data])
+        marked &= graded
         if not marked.any():
             raise InputError(
                 "no training case has a marked lesion; check the masks and their values"

@@ -13,10 +13,11 @@ from tqdm import tqdm
 
 from monai_ext import __version__
 from monai_ext.data.cases import Case
-from monai_ext.errors import InputError
+from monai_ext.errors import InputError, writing_to
 from monai_ext.geometry import rescale_coordinates
 from monai_ext.schemes import LabelScheme
 from monai_ext.transforms.working_grid import ToWorkingGrid, resize_bscans
+from monai_ext.volume import LesionGrading
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,7 @@ class PreparedCase:
 
     @property
     def lesions_graded(self) -> np.ndarray:
-        """``(D, K)`` bool."""
+        """``(D, K)`` bool. Where it is false, `lesions` is empty or incomplete."""
         return np.load(self.folder / "lesions_graded.npy")
 
 
@@ -110,15 +111,18 @@ def _resample(case: Case, scheme: LabelScheme, to_grid: ToWorkingGrid) -> dict[s
     for index, name in enumerate(scheme.lesions):
         if grading := annotation.grading_of(name):
             lesions_graded[:, index] = grading.graded
-            for bscan in np.flatnonzero(grading.graded):
-                mask = torch.from_numpy(grading.mask[..., bscan] * np.uint8(255))
-                lesions[bscan, index] = resize_bscans(mask[None, None], (height, width))[0, 0]
+        elif name in annotation.incomplete:
+            grading = LesionGrading(annotation.incomplete[name], np.ones(depth, dtype=bool))
+        else:
+            continue
+        for bscan in np.flatnonzero(grading.graded):
+            mask = torch.from_numpy(grading.mask[..., bscan] * np.uint8(255))
+            lesions[bscan, index] = resize_bscans(mask[None, None], (height, width))[0, 0]
     return {"image": image, "rows": rows, "lesions": lesions, "lesions_graded": lesions_graded}
 
 
 def _store(arrays: dict[str, np.ndarray], folder: Path) -> None:
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+    with writing_to(folder.parent), tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
         partial = Path(scratch, "case")
         partial.mkdir()
         for name, array in arrays.items():

@@ -10,8 +10,9 @@ from ignite.engine import Engine, Events
 from monai.engines.evaluator import Evaluator
 
 from monai_ext.data.cases import Case
-from monai_ext.errors import InputError
+from monai_ext.errors import InputError, writing_to
 from monai_ext.inference.segmenter import Segmenter
+from monai_ext.io.atomic import write_at_once
 from monai_ext.measurements.quality import assess_quality, without_excluded_lesions
 from monai_ext.metrics.metric import Metric
 
@@ -70,14 +71,18 @@ class CaseEvaluator(Evaluator):
         for metric in self.metrics:
             self.state.metrics |= metric.summarise(self.state.metric_details)
 
-    def _publish(self, output_dir: Path) -> None:
+    def write(self, output_dir: Path) -> None:
+        """Store the last run's figures as ``evaluation.json``."""
         result = {
             "format_version": 1,
             "weights_sha256": self.segmenter.weights_hash,
             "overall": self.state.metrics,
             "cases": self.state.metric_details,
         }
-        output_dir.mkdir(parents=True, exist_ok=True)
-        (output_dir / "evaluation.json").write_text(json.dumps(result, indent=2) + "\n")
+        with writing_to(output_dir):
+            write_at_once(output_dir / "evaluation.json", json.dumps(result, indent=2) + "\n")
+
+    def _publish(self, output_dir: Path) -> None:
+        self.write(output_dir)
         for name, value in self.state.metrics.items():
             print(f"{name:32}{value:12.4g}")

@@ -9,17 +9,33 @@ from torch import nn
 
 from monai_ext.errors import InputError
 from monai_ext.inference.bundles import load_segmenter
+from monai_ext.networks.backbones import EfficientUNet
 from monai_ext.networks.fluid_net import FluidNet
+from monai_ext.networks.pretrained import load_timm_weights
 from monai_ext.networks.sd_retinanet import SDRetinaNet
 from monai_ext.schemes import BOUNDARY_NAMES, LESION_UNIONS, LabelScheme
 
 
-def start_from(bundle: str | Path | None, *, network: nn.Module, scheme: LabelScheme) -> None:
-    """Copy what fits from `bundle`'s weights into `network`; without a bundle, do nothing.
+def start_from(
+    bundle: str | Path | None,
+    *,
+    network: nn.Module,
+    scheme: LabelScheme,
+    pretrained_encoder: str | None = None,
+) -> None:
+    """Copy what fits from `bundle`'s weights, if given, into `network`.
 
     In the heads a boundary starts as the nearest known one, and a lesion class as itself or as
     the union that holds it.
+
+    Args:
+        pretrained_encoder: ImageNet weights for an `EfficientUNet`; see `load_timm_weights`.
     """
+    if pretrained_encoder is not None:
+        backbone = getattr(network, "backbone", None)
+        if not isinstance(backbone, EfficientUNet):
+            raise InputError("pretrained_encoder needs the EfficientNet backbone; set it to null")
+        load_timm_weights(backbone.encoder, pretrained_encoder)
     if bundle is None:
         return
     source = load_segmenter(bundle, device="cpu")

@@ -6,11 +6,10 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from monai_ext.losses.boundary import masked_mean
 from monai_ext.losses.consistency import certain_voxels, mutual_consistency_loss
-from monai_ext.losses.lesion import lesion_dice_loss
+from monai_ext.losses.lesion import lesion_dice_loss, partial_cross_entropy
 from monai_ext.networks.fluid_net import FluidNet
 from monai_ext.precision import autocast
 
@@ -48,7 +47,7 @@ class _PatchObjective(nn.Module):
         for decoded in logits:
             classes = decoded[chosen]
             dice.append(lesion_dice_loss(classes.softmax(dim=1)[:, 1:], reference, valid))
-            cross_entropy.append(_partial_cross_entropy(classes, reference, valid))
+            cross_entropy.append(partial_cross_entropy(classes, reference, valid))
         return {"dice": torch.stack(dice).sum(), "cross_entropy": torch.stack(cross_entropy).sum()}
 
     def preview(self, batch: Batch) -> dict[str, np.ndarray]:
@@ -61,16 +60,6 @@ class _PatchObjective(nn.Module):
         sheet = torch.cat([torch.hstack(plane[shown].sum(dim=1).unbind()) for plane in planes])
         grey = (sheet.clamp(0, 1) * 255).byte().cpu().numpy()
         return {"patches": np.dstack([grey] * 3)}
-
-
-def _partial_cross_entropy(logits: Tensor, reference: Tensor, valid: Tensor) -> Tensor:
-    """Cross-entropy in which the background and the ungraded classes count as one class."""
-    log_probabilities = logits.log_softmax(dim=1)
-    merged = functional.pad(~valid, (0, 0, 0, 0, 1, 0), value=True)
-    log_rest = log_probabilities.where(merged, -torch.inf).logsumexp(dim=1)
-    rest = (1 - reference.sum(dim=1)).clamp(min=0)
-    likelihood = (reference * log_probabilities[:, 1:]).sum(dim=1) + rest * log_rest
-    return masked_mean(-likelihood, valid.any(dim=1))
 
 
 class MutualLearning(_PatchObjective):

@@ -1,5 +1,6 @@
 """A training run's folder: a checkpoint to resume from, and a bundle to segment with."""
 
+import io
 import json
 import logging
 import math
@@ -8,21 +9,31 @@ from pathlib import Path
 from typing import Any
 
 import ignite.distributed as idist
+import torch
 from ignite.engine import Events
-from ignite.handlers import DiskSaver
 from torch import nn
 
 from monai_ext.engines.evaluator import CaseEvaluator
 from monai_ext.engines.trainer import ObjectiveTrainer
-from monai_ext.errors import InputError
+from monai_ext.errors import InputError, writing_to
 from monai_ext.inference.segmenter import read_weights
 from monai_ext.inference.workflow import MODEL_KEYS
+from monai_ext.io.atomic import replacing, write_at_once
 
 FORMAT_VERSION = 1
+CHECKPOINT = "checkpoint.pt"
 # These may differ between a run and its resumption.
 INCIDENTAL_KEYS = ("_meta_", "bundle_root", "output_dir", "cache_dir", "device", "num_workers")
 
 logger = logging.getLogger(__name__)
+
+
+def is_complete(folder: Path) -> bool:
+    """Whether the run in a folder has had its last epoch."""
+    if not (folder / CHECKPOINT).is_file():
+        return False
+    checkpoint = read_weights(folder / CHECKPOINT)
+    return checkpoint["epoch"] == checkpoint["last_epoch"]
 
 
 class RunFolder:
@@ -54,14 +65,15 @@ class RunFolder:
         self.best_error = math.inf
 
     def attach(self, trainer: ObjectiveTrainer) -> None:
-        checkpoint = self.folder / "checkpoint.pt"
+        checkpoint = self.folder / CHECKPOINT
         if checkpoint.exists():
             self._resume(trainer, checkpoint)
         elif (self.folder / "models" / "model.pt").exists():
             raise InputError(f"{self.folder}: it already holds a model; choose another output_dir")
         idist.barrier()
         if idist.get_rank() == 0:
-            self._write_configs()
+            with writing_to(self.folder / "configs"):
+                self._write_configs()
         trainer.add_event_handler(Events.EPOCH_COMPLETED, self._end_epoch)
 
     def _resume(self, trainer: ObjectiveTrainer, path: Path) -> None:
@@ -84,15 +96,15 @@ class RunFolder:
     def _write_configs(self) -> None:
         """Copy the bundle's configs, made to describe the model being trained."""
         configs = self.folder / "configs"
-        configs.mkdir(parents=True, exist_ok=True)
         own = {key: self.config[key] for key in MODEL_KEYS if key in self.config}
+        own["lesions"] = self.validator.segmenter.scheme.lesions
         for source in (self.bundle_root / "configs").iterdir():
             text = source.read_text(encoding="utf-8-sig")
             if source.name in ("inference.json", "train.json"):
                 text = json.dumps(json.loads(text) | own, indent=2)
             elif source.name == "metadata.json":
                 text = json.dumps(self._describe(json.loads(text)), indent=2)
-            (configs / source.name).write_text(text, encoding="utf-8")
+            write_at_once(configs / source.name, text)
 
     def _describe(self, metadata: dict[str, Any]) -> dict[str, Any]:
         names = self.validator.segmenter.scheme.channel_names
@@ -121,13 +133,19 @@ class RunFolder:
             "format_version": FORMAT_VERSION,
             "config": json.dumps(self.config),
             "epoch": state.epoch,
+            "last_epoch": state.max_epochs,
             "best_error": self.best_error,
             **{name: part.state_dict() for name, part in trainer.stateful_parts.items()},
         }
         if is_best:
-            DiskSaver(self.folder / "models", require_empty=False)(
-                self.network.state_dict(), "model.pt"
-            )
-        DiskSaver(self.folder, require_empty=False)(checkpoint, "checkpoint.pt")
+            _save(self.network.state_dict(), self.folder / "models" / "model.pt")
+        _save(checkpoint, self.folder / CHECKPOINT)
         losses = (f"{k[5:]} {v:.3g}" for k, v in state.metrics.items() if k.startswith("loss/"))
         logger.info("Epoch %d of %d: %s", state.epoch, state.max_epochs, ", ".join(losses))
+
+
+def _save(content: Mapping[str, Any], path: Path) -> None:
+    # Through memory, because PyTorch reports a full disk as an internal error.
+    torch.save(content, stream := io.BytesIO())
+    with writing_to(path.parent), replacing(path) as partial:
+        partial.write_bytes(stream.getbuffer())

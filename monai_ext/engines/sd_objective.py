@@ -17,10 +17,11 @@ from monai_ext.losses.disentanglement import (
     style_kl_loss,
     style_triplet_loss,
 )
-from monai_ext.losses.lesion import lesion_dice_loss
+from monai_ext.losses.lesion import known_pixels, lesion_dice_loss, partial_cross_entropy
 from monai_ext.losses.priors import (
     curvature_limits,
     curvature_loss,
+    lesion_base_loss,
     lesion_position_loss,
     lesion_reach_loss,
     order_loss,
@@ -28,10 +29,11 @@ from monai_ext.losses.priors import (
 from monai_ext.networks.sd_retinanet import Anatomy, SDRetinaNet
 from monai_ext.networks.style import ImageDecoder, Style, StyleEncoder
 from monai_ext.precision import autocast
-from monai_ext.schemes import LabelScheme
+from monai_ext.schemes import RESTING_LESIONS, LabelScheme
 from monai_ext.topology import Topology, order_boundaries
 
 Batch = Mapping[str, Tensor]
+DISENTANGLEMENT_TERMS = ("reconstruction", "style_kl", "triplet")
 
 
 class SDObjective(nn.Module):
@@ -39,6 +41,8 @@ class SDObjective(nn.Module):
 
     Args:
         cases: The training cases, whose graded boundaries set the curvature limits.
+        scales: The terms' scales. Those at 0 are not computed where that would cost time.
+        confine_lesions: Whether Dice also sees the lesions as the topology engine leaves them.
         sigma: The width in rows of the Gaussian boundary targets.
         curvature_span: δ, in columns of the working grid.
         lesions_may_bend: Exempt columns near graded lesions from the curvature limits, as is needed
@@ -54,6 +58,8 @@ class SDObjective(nn.Module):
         network: SDRetinaNet,
         scheme: LabelScheme,
         cases: Sequence[PreparedCase],
+        scales: Mapping[str, float],
+        confine_lesions: bool = True,
         sigma: float = 0.5,
         squared_position: bool = False,
         curvature_span: int = 15,
@@ -70,6 +76,9 @@ class SDObjective(nn.Module):
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         limits = curvature_limits((case.rows for case in cases), curvature_span)
         self.register_buffer("curvature_limits", limits)
+        self.reconstructs = any(scales.get(term) for term in DISENTANGLEMENT_TERMS)
+        self.confine_lesions = confine_lesions
+        self.resting = [i for i, name in enumerate(scheme.lesions) if name in RESTING_LESIONS]
         self.sigma = sigma
         self.squared_position = squared_position
         self.curvature_span = curvature_span
@@ -79,13 +88,14 @@ class SDObjective(nn.Module):
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         anatomy = self._anatomy(batch["image"])
-        valid = batch["graded"][..., None, None] & batch["inside"]
+        valid = known_pixels(batch["lesions"], batch["graded"], batch["incomplete"])
+        valid &= batch["inside"]
         batch = {**batch, "lesions": batch["lesions"].where(valid, 0), "lesions_valid": valid}
         ordered = order_boundaries(anatomy.rows)
         return {
             **self._supervised_terms(batch, anatomy, ordered),
             **self._prior_terms(batch, anatomy, ordered),
-            **self._disentanglement_terms(batch, anatomy),
+            **(self._disentanglement_terms(batch, anatomy) if self.reconstructs else {}),
         }
 
     def _anatomy(self, image: Tensor) -> Anatomy:
@@ -95,15 +105,18 @@ class SDObjective(nn.Module):
     def _supervised_terms(
         self, batch: Batch, anatomy: Anatomy, ordered: Tensor
     ) -> dict[str, Tensor]:
-        terms, rows, lesions = {}, batch["rows"], batch["lesions"]
+        terms, rows, lesions, valid = {}, batch["rows"], batch["lesions"], batch["lesions_valid"]
         if rows.isfinite().any():
             terms["kl"] = boundary_kl_loss(anatomy.log_probabilities, rows, sigma=self.sigma)
             terms["position"] = position_loss(ordered, rows, squared=self.squared_position)
+        if valid.any():
+            terms["cross_entropy"] = partial_cross_entropy(anatomy.lesion_logits, lesions, valid)
         if lesions.any():
             # Confined lesions alone give the head no gradient outside a misplaced region.
-            views = (self.network.engine.confine(ordered, anatomy.lesions), anatomy.lesions)
-            losses = [lesion_dice_loss(view, lesions, batch["lesions_valid"]) for view in views]
-            terms["dice"] = torch.stack(losses).mean()
+            views = [anatomy.lesions]
+            if self.confine_lesions:
+                views.append(self.network.engine.confine(ordered, anatomy.lesions))
+            terms["dice"] = torch.stack([lesion_dice_loss(v, lesions, valid) for v in views]).mean()
         return terms
 
     def _prior_terms(self, batch: Batch, anatomy: Anatomy, ordered: Tensor) -> dict[str, Tensor]:
@@ -120,13 +133,14 @@ class SDObjective(nn.Module):
             ),
         }
         # Where only lesions were graded, they take the prediction's place and move the layers.
-        lesions_only = batch["graded"] & batch["rows"].isnan().flatten(1).all(dim=1, keepdim=True)
-        guiding = lesions_only[..., None, None]
+        guiding = batch["lesions_valid"] & batch["rows"].isnan().all(dim=(1, 2)).view(-1, 1, 1, 1)
         region = ordered[:, self.network.engine.tops], ordered[:, self.network.engine.bottoms]
         lesions = reference.where(guiding, anatomy.lesions)
         terms["lesion_position"] = lesion_position_loss(lesions, *region, inside)
         if (guides := reference * guiding).any():
             terms["lesion_reach"] = lesion_reach_loss(guides, *region)
+        if (resting := guides[:, self.resting]).any():
+            terms["lesion_base"] = lesion_base_loss(resting, region[1][:, self.resting])
         return terms
 
     def _disentanglement_terms(self, batch: Batch, anatomy: Anatomy) -> dict[str, Tensor]:
@@ -161,6 +175,10 @@ class SDObjective(nn.Module):
     def _decode(self, topology: Topology, style: Tensor) -> Tensor:
         with autocast(style.device, enabled=self.amp):
             return self.decoder(topology.factors, style)
+
+    def style(self, image: Tensor) -> Tensor:
+        """The mean style factors ``(N, dimensions)`` of B-scans ``(N, 1, H, W)``."""
+        return self._encode(image, self._anatomy(image))[2].mean
 
     def preview(self, batch: Batch) -> dict[str, np.ndarray]:
         """The batch side by side with its layers and lesions coloured, and as reconstructed."""

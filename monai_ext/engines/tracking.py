@@ -1,5 +1,6 @@
 """Logging a training run to MLflow."""
 
+import hashlib
 import time
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,12 +12,24 @@ from mlflow import MlflowClient
 from mlflow.entities import Metric, Param
 from monai.networks.utils import eval_mode
 
-from monai_ext.engines.tracking_store import store_uri
+from monai_ext.engines.tracking_store import pictures_uri, store_uri
 from monai_ext.engines.trainer import ObjectiveTrainer
 
 LONGEST_PARAMETER = 6000
 # Makes the UI open the experiment on its runs and curves.
 TRAINING_VIEW = {"mlflow.experimentKind": "custom_model_development"}
+
+
+def find_run(client: MlflowClient, folder: Path) -> str | None:
+    """The ID of the latest MLflow run that trained into a folder."""
+    experiments = [experiment.experiment_id for experiment in client.search_experiments()]
+    runs = client.search_runs(experiments, f"tags.folder_sha256 = '{_folder_hash(folder)}'")
+    return runs[0].info.run_id if runs else None
+
+
+def _folder_hash(folder: Path) -> str:
+    """Stands for a path in MLflow's queries, which cannot quote every character."""
+    return hashlib.sha256(bytes(folder.resolve())).hexdigest()
 
 
 class MLflowTracker:
@@ -57,19 +70,17 @@ class MLflowTracker:
 
     def _start(self, trainer: ObjectiveTrainer) -> None:
         self.folder.mkdir(parents=True, exist_ok=True)
-        self.client = MlflowClient(self.tracking_uri or store_uri(self.folder))
+        self.client = MlflowClient(uri := self.tracking_uri or store_uri(self.folder))
         if experiment := self.client.get_experiment_by_name(self.experiment):
             experiment_id = experiment.experiment_id
         else:
-            artifacts = None if self.tracking_uri else (self.folder / "mlflow").as_uri()
-            experiment_id = self.client.create_experiment(self.experiment, artifacts, TRAINING_VIEW)
-        runs = self.client.search_runs([experiment_id])
-        earlier = [run for run in runs if run.data.tags.get("output_dir") == str(self.folder)]
-        if trainer.state.epoch and earlier:
-            self.run_id = earlier[0].info.run_id
+            pictures = pictures_uri(uri)
+            experiment_id = self.client.create_experiment(self.experiment, pictures, TRAINING_VIEW)
+        if trainer.state.epoch and (earlier := find_run(self.client, self.folder)):
+            self.run_id = earlier
             self.client.update_run(self.run_id, status="RUNNING")
             return
-        tags = {"output_dir": str(self.folder)}
+        tags = {"output_dir": str(self.folder), "folder_sha256": _folder_hash(self.folder)}
         run = self.client.create_run(experiment_id, run_name=self.folder.name, tags=tags)
         self.run_id = run.info.run_id
         settings = {**self.config, "data_hash": self.data_hash}

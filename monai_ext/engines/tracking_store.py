@@ -8,11 +8,18 @@ from pathlib import Path
 from monai_ext.errors import InputError
 
 STORE = "mlflow.db"
+SQLITE = "sqlite:///"
 
 
 def store_uri(run_dir: Path) -> str:
     """The tracking URI of a run's own SQLite store."""
-    return f"sqlite:///{run_dir.resolve() / STORE}"
+    return f"{SQLITE}{run_dir.resolve() / STORE}"
+
+
+def pictures_uri(tracking_uri: str) -> str | None:
+    """The folder beside a SQLite store. A server chooses for itself."""
+    store = Path(tracking_uri.removeprefix(SQLITE)).resolve()
+    return store.with_name("mlflow").as_uri() if tracking_uri.startswith(SQLITE) else None
 
 
 def serve_ui(run_dir: str | Path, *, port: int) -> None:

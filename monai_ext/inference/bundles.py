@@ -7,7 +7,7 @@ from typing import Any
 
 from monai.bundle.config_parser import ConfigParser
 
-from monai_ext.errors import InputError, find_input_error
+from monai_ext.errors import InputError, raising_input_errors
 from monai_ext.inference.segmenter import Segmenter
 
 
@@ -44,12 +44,19 @@ def load_bundle(
     return parser
 
 
+def load_trained(name_or_dir: str | Path, **overrides: Any) -> ConfigParser:
+    """A bundle's ``train.json`` with the weights and the whole label scheme that it holds."""
+    own = {
+        "scheme#lesions": "@lesions",
+        "weights": find_bundle(name_or_dir) / "models" / "model.pt",
+    }
+    return load_bundle(name_or_dir, "train.json", **own | overrides)
+
+
 def build(parser: ConfigParser, key: str) -> Any:
-    """Instantiate part of a config, raising an `InputError` as itself and not as MONAI wraps it."""
-    try:
+    """Instantiate part of a config."""
+    with raising_input_errors():
         return parser.get_parsed_content(key)
-    except RuntimeError as error:
-        raise find_input_error(error) or error from None
 
 
 def load_segmenter(name_or_dir: str | Path, **overrides: Any) -> Segmenter:

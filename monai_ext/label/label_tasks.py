@@ -12,15 +12,14 @@ from monailabel.interfaces.tasks.strategy import Strategy
 from monailabel.interfaces.tasks.train import TrainTask
 from pydantic import BaseModel
 
-from monai_ext.cohort.outcome import writing_to
-from monai_ext.errors import InputError
+from monai_ext.errors import InputError, writing_to
 from monai_ext.io.label_maps import write_label_map
 from monai_ext.io.reading import read_scan
 from monai_ext.label.editor_files import write_nrrd
 from monai_ext.label.ranking import Ranking
 from monai_ext.label.retraining import TrainingOptions, retrain
 from monai_ext.label.saved_labels import SavedLabels
-from monai_ext.label.segments import anatomy_labels, flatten
+from monai_ext.label.segments import anatomy_labels, flatten_as
 from monai_ext.label.served_model import ServedModel, read_runs
 from monai_ext.label.studies_datastore import StudiesDatastore
 
@@ -57,10 +56,11 @@ class SegmentTask(InferTask):
             self.saved_labels.keep_proposal(source, proposal, scan.geometry)
         # MONAI Label deletes this file once it is sent.
         path = Path(tempfile.gettempdir(), uuid.uuid4().hex + options.result_extension)
+        labels = flatten_as(proposal.segmentation, self.model.scheme)
         if options.result_extension == ".nrrd":
-            write_nrrd(path, flatten(proposal.segmentation), scan.geometry, compress=True)
+            write_nrrd(path, labels, scan.geometry, compress=True)
         else:
-            write_label_map(path, flatten(proposal.segmentation), scan.geometry)
+            write_label_map(path, labels, scan.geometry)
         return str(path), {
             "label_names": self.labels,
             "weights_sha256": proposal.weights_hash,

@@ -10,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from monai_ext.data.datalist import Entry, write_entries
 from monai_ext.engines.evaluator import CaseEvaluator
 from monai_ext.errors import InputError
-from monai_ext.inference.bundles import build, load_bundle
+from monai_ext.inference.bundles import build, load_trained
 from monai_ext.io.reading import read_scan
 from monai_ext.label.saved_labels import SavedLabels
 from monai_ext.label.served_model import OUTCOME, Outcome, Run, ServedModel
@@ -57,6 +57,7 @@ def retrain(model: ServedModel, labels: SavedLabels, options: TrainingOptions) -
         config_file=[str(bundle / "configs" / name) for name in CONFIGS],
         workflow_type="train",
         datalist=datalist,
+        lesions=dict(model.scheme.lesions),  # An earlier run may have left out an ungraded class.
         output_dir=folder,
         cache_dir=labels.workspace / "cache" / "prepared",
         epochs=options.max_epochs,
@@ -94,8 +95,6 @@ def _entries(labels: SavedLabels, sides: Sides) -> list[Entry]:
 
 
 def _evaluate(bundle: Path, datalist: Path) -> CaseEvaluator:
-    weights = bundle / "models" / "model.pt"
-    parser = load_bundle(bundle, CONFIGS[0], datalist=datalist, weights=weights)
-    evaluator = build(parser, "validate#evaluator")
+    evaluator = build(load_trained(bundle, datalist=datalist), "validate#evaluator")
     evaluator.run()
     return evaluator

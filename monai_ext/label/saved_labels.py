@@ -13,15 +13,14 @@ from monai_ext.geometry import Geometry
 from monai_ext.io.label_maps import read_label_map, write_label_map
 from monai_ext.io.source import ScanSource
 from monai_ext.label.grading import bscans_with_layers, grade, updated
-from monai_ext.label.segments import anatomy_labels, flatten, relabel
+from monai_ext.label.segments import flatten_as, relabel
 from monai_ext.label.served_model import Proposal
 from monai_ext.label.studies import Studies, content_key
 from monai_ext.label.workspace import Record, next_version, versions
-from monai_ext.schemes import LabelScheme
+from monai_ext.schemes import LAYERS, LabelScheme
 from monai_ext.volume import Annotation
 
 LABEL, GRADING = "label.nii.gz", "grading.json"
-LAYERS = "layers"
 
 
 class Grading(Record):
@@ -88,10 +87,7 @@ class SavedLabels:
     def keep_proposal(self, source: ScanSource, proposal: Proposal, geometry: Geometry) -> None:
         """Remember a model's result, so that it is never taken for a person's work."""
         path = self._proposals(source) / f"{proposal.weights_hash}.nii.gz"
-        labels = flatten(proposal.segmentation)
-        names = list(anatomy_labels(proposal.segmentation.scheme))
-        if names != list(anatomy_labels(self.scheme)):
-            labels = relabel(labels, names, self.scheme)
+        labels = flatten_as(proposal.segmentation, self.scheme)
         path.parent.mkdir(parents=True, exist_ok=True)
         with staging(path) as staged:
             write_label_map(staged / path.name, labels, geometry)

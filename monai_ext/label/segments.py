@@ -30,10 +30,10 @@ def _numbered(names: Sequence[str]) -> dict[str, int]:
 
 def common_scheme(schemes: Sequence[LabelScheme]) -> LabelScheme:
     """The scheme whose label map can hold what each of `schemes` segments."""
-    fullest = max(schemes, key=lambda scheme: len(scheme.boundaries))
+    fullest = max(schemes, key=lambda scheme: (len(scheme.boundaries), len(scheme.lesions)))
     for scheme in schemes:
         same_layers = list(scheme.boundaries) in ([], list(fullest.boundaries))
-        if not same_layers or set(scheme.lesions) != set(fullest.lesions):
+        if not same_layers or not set(scheme.lesions) <= set(fullest.lesions):
             raise InputError("the bundles segment different layers or lesions; serve one at a time")
     return fullest
 
@@ -45,6 +45,13 @@ def flatten(segmentation: Segmentation) -> np.ndarray:
         return lesions
     labels = layer_map(segmentation.rows, len(lesions))
     return np.add(lesions, len(segmentation.rows) - 1, out=labels, where=lesions > 0)
+
+
+def flatten_as(segmentation: Segmentation, scheme: LabelScheme) -> np.ndarray:
+    """`flatten` with the values of a scheme that holds at least the segmentation's own."""
+    labels, names = flatten(segmentation), list(anatomy_labels(segmentation.scheme))
+    same_values = names == list(anatomy_labels(scheme))[: len(names)]
+    return labels if same_values else relabel(labels, names, scheme)
 
 
 def relabel(labels: np.ndarray, names: Sequence[str], scheme: LabelScheme) -> np.ndarray:

@@ -5,9 +5,10 @@ from collections.abc import Mapping, Set
 from typing import NamedTuple
 
 from monai_ext.errors import InputError
-from monai_ext.label.saved_labels import LAYERS, SavedLabels
+from monai_ext.label.saved_labels import SavedLabels
 from monai_ext.label.served_model import ServedModel, read_runs
 from monai_ext.label.studies import content_key
+from monai_ext.schemes import LAYERS
 
 PATIENTS_PER_HELD_OUT = 5
 
@@ -45,9 +46,11 @@ def split_patients(model: ServedModel, labels: SavedLabels) -> Sides:
     """The sides for `model`'s next run. No patient who trained an earlier run is ever held out.
 
     Raises:
-        InputError: If a side has no grading of something that the model segments.
+        InputError: If a side has no grading of something that the model must keep: with layers,
+            its first lesion class, and otherwise every class.
     """
-    needed = {*model.scheme.lesions, *([LAYERS] if model.scheme.boundaries else [])}
+    lesions = list(model.scheme.lesions)
+    needed = {LAYERS, *lesions[:1]} if model.scheme.boundaries else set(lesions)
     outcomes = [run.outcome for run in read_runs(model.runs_folder)]
     parts: dict[str, set[str]] = defaultdict(set)
     earlier = Sides(set(), set())
@@ -60,7 +63,7 @@ def split_patients(model: ServedModel, labels: SavedLabels) -> Sides:
                 f"{source.path}: the same scan is also in {owners[key]}; "
                 "remove one and restart the server"
             )
-        if useful := bscans.keys() & needed:
+        if useful := bscans.keys() & {*needed, *lesions}:
             parts[patient] |= useful
         if any(key in outcome.trained_on for outcome in outcomes):
             earlier.trained_on.add(patient)

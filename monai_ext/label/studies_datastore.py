@@ -9,8 +9,7 @@ from typing import Any, NoReturn
 from monailabel.interfaces.datastore import Datastore, DefaultLabelTag
 from pydantic import BaseModel
 
-from monai_ext.cohort.outcome import writing_to
-from monai_ext.errors import InputError
+from monai_ext.errors import InputError, writing_to
 from monai_ext.io.reading import read_scan
 from monai_ext.label.editor_files import read_upload, write_nrrd
 from monai_ext.label.saved_labels import LABEL, SavedLabels

@@ -5,8 +5,8 @@ from typing import Literal, Self
 
 from pydantic import BaseModel, ValidationError
 
-from monai_ext.cohort.outcome import writing_to
-from monai_ext.errors import InputError
+from monai_ext.errors import InputError, writing_to
+from monai_ext.io.atomic import write_at_once
 from monai_ext.label.segments import editor_labels
 from monai_ext.schemes import LabelScheme
 
@@ -28,9 +28,7 @@ class Record(BaseModel):
     def write(self, path: Path) -> None:
         """Write all at once, since another process may be reading."""
         path.parent.mkdir(parents=True, exist_ok=True)
-        partial = path.with_name(f".{path.name}.partial")
-        partial.write_text(self.model_dump_json(indent=2) + "\n", encoding="utf-8")
-        partial.replace(path)
+        write_at_once(path, self.model_dump_json(indent=2) + "\n")
 
 
 class Segments(Record):

@@ -51,7 +51,7 @@ class ConsistencyRampUp(Weighting):
     """
 
     def __init__(self, weights: Mapping[str, float], *, ramp_share: float = 0.4) -> None:
-        super().__init__({name: weight for name, weight in weights.items() if weight})
+        super().__init__(weights)
         self.ramp_share = ramp_share
 
     def forward(self, progress: float) -> dict[str, float]:

@@ -1,8 +1,30 @@
-"""Dice loss for lesions that were graded on only some B-scans."""
+"""Losses for lesions that were graded on only some B-scans."""
 
+import torch
 from torch import Tensor
+from torch.nn import functional
 
 from monai_ext.losses.boundary import masked_mean
+
+# Rows and columns around an incomplete mask's marks that count as graded.
+SURROUNDINGS = (6, 3)
+
+
+def known_pixels(marks: Tensor, graded: Tensor, incomplete: Tensor) -> Tensor:
+    """Where each class of `marks` ``(N, K, H, W)`` is known.
+
+    Args:
+        graded: ``(N, K)``, the masks that are known throughout.
+        incomplete: ``(N, K)``, those known only on their marks and right around them: the outline
+            was drawn, and without its outside it would teach only growth.
+    """
+    known = graded[..., None, None].expand_as(marks).clone()
+    if incomplete.any():
+        near = marks[incomplete]
+        for reach in ((SURROUNDINGS[0], 0), (0, SURROUNDINGS[1])):
+            near = functional.max_pool2d(near, [2 * r + 1 for r in reach], 1, reach)
+        known[incomplete] = near > 0.5
+    return known
 
 
 def lesion_dice_loss(predicted: Tensor, reference: Tensor, valid: Tensor) -> Tensor:
@@ -18,3 +40,13 @@ def lesion_dice_loss(predicted: Tensor, reference: Tensor, valid: Tensor) -> Ten
     size = reference.sum(pooled)
     dice = (2 * (predicted * reference).sum(pooled) + 1) / (predicted.sum(pooled) + size + 1)
     return masked_mean(1 - dice, size > 0)
+
+
+def partial_cross_entropy(logits: Tensor, reference: Tensor, valid: Tensor) -> Tensor:
+    """Cross-entropy in which the background and the ungraded classes count as one class."""
+    log_probabilities = logits.log_softmax(dim=1)
+    merged = functional.pad(~valid, (0, 0, 0, 0, 1, 0), value=True)
+    log_rest = log_probabilities.where(merged, -torch.inf).logsumexp(dim=1)
+    rest = (1 - reference.sum(dim=1)).clamp(min=0)
+    likelihood = (reference * log_probabilities[:, 1:]).sum(dim=1) + rest * log_rest
+    return masked_mean(-likelihood, valid.any(dim=1))

@@ -11,6 +11,8 @@ from monai_ext.topology import depth_below
 
 CURVATURE_QUANTILE = 0.999
 POSITION_EPSILON = 1e-4
+# At a lesion's thin rim, its outline has left the boundary under it.
+SMALLEST_HEIGHT_ROWS = 8
 
 
 def order_loss(rows: Tensor, valid: Tensor) -> Tensor:
@@ -61,3 +63,15 @@ def lesion_reach_loss(reference: Tensor, tops: Tensor, bottoms: Tensor) -> Tenso
     height = reference.shape[2]
     distance = (-depth_below(tops, height)).relu() + depth_below(bottoms, height).relu()
     return (reference * distance).sum() / reference.sum().clamp(min=1)
+
+
+def lesion_base_loss(reference: Tensor, bottoms: Tensor) -> Tensor:
+    """The mean distance in rows from graded lesions' lowest pixels to the boundaries they rest on.
+
+    Confinement only pushes a boundary outwards, which leaves BM free to sink under drusen.
+    """
+    marked = reference > 0.5
+    rows = torch.arange(reference.shape[2], device=reference.device, dtype=torch.int16)
+    lowest = (marked * rows[:, None]).amax(dim=2)
+    whole = (marked.sum(dim=2) >= SMALLEST_HEIGHT_ROWS) & (lowest < rows[-1])
+    return masked_mean((bottoms - (lowest + 0.5)).abs(), whole)

@@ -7,11 +7,11 @@ from torch import Tensor, nn
 
 
 class Weighting(nn.Module):
-    """Constant weights, and the interface of every rule. A term without a weight is left out."""
+    """Constant weights, and the interface of every rule. Terms without one are left out."""
 
     def __init__(self, weights: Mapping[str, float]) -> None:
         super().__init__()
-        self.base_weights = dict(weights)
+        self.base_weights = {name: weight for name, weight in weights.items() if weight}
 
     def forward(self, progress: float) -> dict[str, float]:
         """The weights when the share `progress` of training is done."""
@@ -38,7 +38,7 @@ class SoftAdapt(Weighting):
     def __init__(
         self, weights: Mapping[str, float], *, beta: float = 0.1, uniform_share: float = 0.5
     ) -> None:
-        super().__init__({name: scale for name, scale in weights.items() if scale})
+        super().__init__(weights)
         self.beta = beta
         self.uniform_share = uniform_share
         self.register_buffer("last", torch.full((len(self.base_weights),), torch.nan))

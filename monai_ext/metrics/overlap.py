@@ -4,29 +4,34 @@ import numpy as np
 
 from monai_ext.geometry import Geometry
 from monai_ext.metrics.metric import CaseFigures, Figures, Metric, labels_of
+from monai_ext.schemes import LESION_UNIONS, LabelScheme
 from monai_ext.volume import Annotation, Segmentation
 
 COUNTS = ("predicted_voxels", "reference_voxels", "shared_voxels")
+# An empty case counts as wrongly marked above this many voxels.
+SPECK = 100
 
 
 class LesionOverlap(Metric):
     """Dice and Jaccard for each class, pooled over graded B-scans.
 
     A case without the lesion has no Dice of its own; its predicted voxels are false positives in
-    the pooled figures, and such cases are counted.
+    the pooled figures other than ``dice_where_present``, and such cases are counted.
     """
 
     def compare(
         self, segmentation: Segmentation, annotation: Annotation, geometry: Geometry
     ) -> Figures:
         figures: Figures = {}
-        for name, label in segmentation.scheme.lesion_labels.items():
+        for name, labels in _scored_classes(segmentation.scheme, annotation).items():
             grading = annotation.grading_of(name)
             if grading and grading.graded.any():
-                predicted = segmentation.lesions[..., grading.graded] == label
+                predicted = np.isin(segmentation.lesions[..., grading.graded], labels, kind="sort")
                 reference = grading.mask[..., grading.graded]
                 counts = [int(mask.sum()) for mask in (predicted, reference, predicted & reference)]
                 figures |= _overlap(name, *counts)
+                if counts[1]:
+                    figures[f"dice_where_present/{name}"] = figures[f"dice/{name}"]
         return figures
 
     def summarise(self, cases: CaseFigures) -> Figures:
@@ -35,14 +40,28 @@ class LesionOverlap(Metric):
             keys = [f"{count}/{name}" for count in COUNTS]
             counts = np.array([[case[key] for key in keys] for case in cases if keys[0] in case])
             figures |= _overlap(name, *counts.sum(axis=0).tolist())
+            if (present := counts[counts[:, 1] > 0]).size:
+                pooled = _overlap(name, *present.sum(axis=0).tolist())
+                figures[f"dice_where_present/{name}"] = pooled[f"dice/{name}"]
             in_empty_cases = counts[counts[:, 1] == 0, 0]
             figures[f"empty_cases/{name}"] = len(in_empty_cases)
-            figures[f"empty_cases_with_prediction/{name}"] = int(np.count_nonzero(in_empty_cases))
+            figures[f"empty_cases_with_prediction/{name}"] = int((in_empty_cases > SPECK).sum())
         return figures
 
     def error(self, overall: Figures) -> float:
         dices = [overall[f"dice/{name}"] for name in labels_of("dice", [overall])]
         return 1 - float(np.mean(dices)) if dices else 0.0
+
+
+def _scored_classes(scheme: LabelScheme, annotation: Annotation) -> dict[str, list[int]]:
+    """Each class's label, and the labels of a union that was graded in place of its parts."""
+    labels = scheme.lesion_labels
+    unions = {
+        name: [labels[part] for part in parts]
+        for name, parts in LESION_UNIONS.items()
+        if name in annotation.lesions and set(parts) <= labels.keys()
+    }
+    return unions | {name: [label] for name, label in labels.items()}
 
 
 def _overlap(name: str, predicted: int, reference: int, shared: int) -> Figures:

@@ -1,9 +1,8 @@
 """Departures from a possible anatomy."""
 
-import numpy as np
-
 from monai_ext.geometry import Geometry
 from monai_ext.metrics.metric import CaseFigures, Figures, Metric
+from monai_ext.topology import voxels_in_region
 from monai_ext.volume import Annotation, Segmentation
 
 
@@ -17,10 +16,8 @@ class TopologyViolations(Metric):
         if rows is None:
             return {}
         misplaced = 0
-        for label, (top, bottom) in enumerate(segmentation.scheme.lesion_regions, start=1):
-            row, column, bscan = np.nonzero(segmentation.lesions == label)
-            inside = (rows[top, column, bscan] <= row) & (row < rows[bottom, column, bscan])
-            misplaced += int((~inside).sum())
+        for label, region in enumerate(segmentation.scheme.lesion_regions, start=1):
+            misplaced += int((~voxels_in_region(segmentation.lesions == label, rows, region)).sum())
         return {
             "boundary_crossings": int((rows[:-1] > rows[1:]).sum()),
             "misplaced_lesion_voxels": misplaced,

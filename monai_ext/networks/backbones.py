@@ -8,6 +8,8 @@ from monai.networks.nets.efficientnet import EfficientNetBNFeatures
 from torch import Tensor, nn
 from torch.nn import functional
 
+from monai_ext.networks.pretrained import use_timm_conventions
+
 
 def conv_block(
     in_channels: int,
@@ -87,12 +89,13 @@ class EfficientUNet(Backbone):
         self.row_stride = 1
         self.multiple = (32, 32)
         # The default momentum of 0.01 leaves the running statistics far behind in short runs.
-        norm = ("batch", {"eps": 1e-3, "momentum": 0.1})
+        norm = ("batch", {"eps": 1e-5, "momentum": 0.1})
         self.encoder = EfficientNetBNFeatures(
             "efficientnet-b4", pretrained=False, in_channels=1, norm=norm
         )
         del self.encoder._conv_head, self.encoder._bn1, self.encoder._fc
         self.encoder.set_swish(memory_efficient=False)
+        use_timm_conventions(self.encoder)
         *skips, deepest = self.ENCODER_CHANNELS
         widths = zip(pairwise([deepest, *decoder_channels]), reversed(skips), strict=True)
         self.decoder = nn.ModuleList(

@@ -49,7 +49,7 @@ class RandShading(RandomizableTransform):
 
 
 class RandObstructionsd(RandomizableTransform):
-    """Add vessel shadows, a detached hyaloid and vitreous opacities to a sample with its ILM."""
+    """Add vessel shadows, a detached hyaloid, opacities and burned-in marks to a graded sample."""
 
     def __call__(self, data: Mapping[str, np.ndarray]) -> Sample:
         self.randomize(None)
@@ -79,4 +79,12 @@ class RandObstructionsd(RandomizableTransform):
             )
             texture = uniform(0.1, 0.45) * (1 + grain(self.R, image.shape, 0.4))
             image += cloud * texture * (above / 8).clip(0, 1)
+        if self.R.rand() < 0.3 and np.isfinite(data["rows"][-1]).any():
+            self._burn_in_frame(image, below=np.nanmax(data["rows"][-1]))
         return {**data, "image": image[None]}
+
+    def _burn_in_frame(self, image: np.ndarray, below: float) -> None:
+        """A bright outline under the retina, like the icon in an exported picture."""
+        top, left = int(max(below, 0)) + self.R.randint(15, 70), self.R.randint(image.shape[1])
+        frame = image[top : top + self.R.randint(20, 70), left : left + self.R.randint(10, 40)]
+        frame[:2] = frame[-2:] = frame[:, :1] = frame[:, -1:] = self.R.uniform(0.6, 1)

@@ -9,7 +9,7 @@ from collections.abc import Mapping
 
 import numpy as np
 from monai.transforms.transform import RandomizableTransform
-from scipy.ndimage import gaussian_filter
+from scipy.ndimage import gaussian_filter, grey_closing
 
 from monai_ext.schemes import LESION_UNIONS, LabelScheme
 from monai_ext.transforms.affine import Sample, fill_gaps
@@ -98,7 +98,15 @@ class _RandPathologyd(RandomizableTransform):
         """Fill `mask` with a grey level and label it as `lesion`, or as a union that holds it."""
         opacity = gaussian_filter(mask.astype(np.float32), (0.8, 0.4))
         fill = level + grain(self.R, mask.shape, self.R.uniform(0.012, 0.035))
-        sample["image"][0] += opacity * (fill - sample["image"][0])
+        # Real walls are soft and real fluid is streaked, so that sharpness is no cue to the layer.
+        cover = gaussian_filter(opacity, self.R.triangular(0, 0, 1.0) * np.array([1.5, 0.8]))
+        streaks = 1 + gaussian_filter(self.R.normal(0, 0.25, mask.shape[1]), 2)
+        sample["image"][0] += (
+            cover * self.R.uniform(0.75, 1) * (fill * streaks - sample["image"][0])
+        )
+        self._label(sample, opacity, lesion)
+
+    def _label(self, sample: Sample, opacity: np.ndarray, lesion: str) -> None:
         for plane, name in zip(sample["lesions"], self.classes, strict=True):
             is_this_class = lesion in LESION_UNIONS.get(name, (name,))
             plane += opacity * (is_this_class - plane)
@@ -123,7 +131,7 @@ class RandLayerThicknessd(_RandPathologyd):
 
 
 class RandEdemad(_RandPathologyd):
-    """Swell the nuclear layers into a dome and fill them with cysts, sometimes one tall one."""
+    """Swell the nuclear layers into a dome and fill them with cysts, often a few tall ones."""
 
     def _edit(self, sample: Sample, rows: np.ndarray) -> np.ndarray:
         if not {"IPL/INL", "OPL/ONL", "IS/OS"} <= set(self.names):
@@ -138,16 +146,17 @@ class RandEdemad(_RandPathologyd):
         outer_gain = self._bump(centre + uniform(-12, 12), uniform(25, 110)) * uniform(0, 75)
         dome = self._bump(centre, uniform(15, 70))
         inner_gain = dome * max(uniform(-25, 70), 0)
-        tall = np.zeros_like(dome)
-        if self.R.rand() < 0.5:
-            tall = np.sqrt(1 - self._distance(centre + uniform(-4, 4), uniform(6, 28)) ** 2)
-            inner_gain += dome**2 * uniform(10, 50)
+        rise, sag, tall = np.zeros((3, len(dome)))
+        if self.R.rand() < 0.65:
+            rise, sag, tall = self._tall_cysts(centre + uniform(-4, 4))
+            inner_gain += dome**2 * uniform(5, 50)
+            outer_gain += dome * uniform(0, 25)
         thickness[outer] += outer_gain
         thickness[inner] += inner_gain
         # A tall cyst grows at its neighbours' expense, pushing the outer plexiform layer down.
         squeeze = np.zeros_like(thickness)
-        squeeze[:inner] = np.maximum(tall * uniform(0.4, 0.9), dome * inner_gain / 160)
-        squeeze[inner + 1 : outer + 1] = tall * uniform(0.3, 0.9)
+        squeeze[:inner] = np.maximum(rise, dome * inner_gain / 160)
+        squeeze[inner + 1 : outer + 1] = sag
         taken = thickness * squeeze
         thickness -= taken
         thickness[inner] += taken.sum(axis=0)
@@ -162,15 +171,46 @@ class RandEdemad(_RandPathologyd):
             top = moved[layer] + 1
             bottom = moved[layer + 1] - np.maximum(thickness[layer] * floor, 1.5 + 30 * floor)
             fullness = self._cyst_profile(gain, widest=wide)
+            offset = np.abs(depth - (top + bottom) / 2) * 2
             if layer == inner:
-                fullness = np.where(tall > 0, tall**0.3 * (tall > 0.3), fullness)
-            cysts |= np.abs(depth - (top + bottom) / 2) < (bottom - top) / 2 * fullness
+                tall_cysts = offset < (bottom - top) * tall
+                fullness *= sag == 0
+            else:
+                fullness *= sag < 0.45
+            cysts |= offset < (bottom - top) * fullness
         self._paint(sample, cysts, level * uniform(0.35, 0.95), "IRF")
+        if tall.any():
+            self._paint(sample, tall_cysts, level * uniform(0.45, 1.15), "IRF")
         self._scatter_foci(sample, moved[inner], moved[outer + 1], outer_gain + inner_gain)
         # Edema dims what lies under it.
         shade = (outer_gain + inner_gain) / 150 * uniform(0, 0.6)
         sample["image"][0] *= 1 - shade * ((depth - moved[outer + 1]) / 6 + 1.5).clip(0, 1)
         return moved
+
+    def _tall_cysts(self, centre: float) -> np.ndarray:
+        """One large cyst and up to three neighbours, parted by thin walls.
+
+        Returns:
+            For each column, the shares of the layers above and below that the cysts displace, and
+            the share of their own layer that they fill.
+        """
+        uniform, shares = self.R.uniform, np.zeros((3, len(self.columns)))
+        half_width, floor = uniform(5, 24), uniform(0.35, 0.92)
+        edges, rise = [centre - half_width, centre + half_width], uniform(0.2, 0.9)
+        for _ in range(self.R.choice([1, 2, 3, 3, 4])):
+            if self.window[0] + 2 < centre < self.window[1] - 2:
+                inside = 1 - self._distance(centre, half_width) ** uniform(2, 5)
+                cyst = rise * inside**0.7, floor * inside**0.4, inside**0.15 * (inside > 0.1)
+                shares = np.maximum(shares, cyst)
+            side, half_width = self.R.randint(2), uniform(4, 15)
+            outwards = 2 * side - 1
+            centre = edges[side] + outwards * (half_width + uniform(-0.5, 1.5))
+            edges[side] = centre + outwards * half_width
+            rise *= uniform(0, 0.8)
+            floor = min(floor * uniform(0.75, 1.1), 0.92)
+        # The boundaries pass under the walls rather than climbing each.
+        shares[:2] = grey_closing(shares[:2], size=(1, self.R.randint(3, 12)))
+        return shares
 
     def _cyst_profile(self, gain: np.ndarray, widest: float) -> np.ndarray:
         """For each column, the share of a layer's thickness that a row of cysts fills."""
@@ -188,13 +228,20 @@ class RandEdemad(_RandPathologyd):
     def _scatter_foci(
         self, sample: Sample, top: np.ndarray, bottom: np.ndarray, gain: np.ndarray
     ) -> None:
-        """Add the bright specks that come with edema."""
+        """Add the bright specks that come with edema, and at times a clump that casts a shadow."""
         columns = self.R.choice(self.columns, self.R.randint(25))
         columns = columns[gain[columns] > 8]
         rows = self.R.uniform(top[columns], bottom[columns]).astype(int)
         for row, column in zip(rows.clip(0), columns, strict=True):
             speck = sample["image"][0, row : row + self.R.randint(2, 7), column : column + 2]
             speck[:, : self.R.randint(1, 3)] += self.R.uniform(0.1, 0.55)
+        if len(columns) and self.R.rand() < 0.3:
+            image, uniform = sample["image"][0], self.R.uniform
+            down = (np.arange(len(image))[:, None] - rows[0]) / uniform(3, 11)
+            across = (self.columns - columns[0]) / uniform(1.5, 9)
+            clump = down**2 + across**2 + grain(self.R, image.shape, 0.5) < 0.8
+            image *= 1 - uniform(0.2, 0.7) * np.exp(-(across**4)) * down.clip(0, 1)
+            image += gaussian_filter(clump * uniform(0.4, 0.8), 0.6)
 
 
 class RandDetachmentd(_RandPathologyd):
@@ -206,13 +253,19 @@ class RandDetachmentd(_RandPathologyd):
         level, uniform = self._outer_nuclear_level(sample, rows), self.R.uniform
         kind = self.R.rand()
         if kind < 0.6:
+            drusen = self.R.rand() < 0.55
             gap = np.zeros(len(self.columns))
-            for _ in range(self.R.randint(1, 4)):
-                half_width = np.exp(uniform(np.log(3), np.log(45)))
+            for _ in range(self.R.randint(1, 7 if drusen else 3)):
+                half_width = np.exp(uniform(*np.log((3, 18) if drusen else (16, 55))))
                 shape = self._bump(self._random_centre(), half_width) ** uniform(0.5, 1)
-                gap = np.maximum(gap, shape * half_width * uniform(0.5, 2))
+                gap = np.maximum(gap, shape * half_width * uniform(0.7, 2))
             rows, mask = self._open_gap(sample, rows, "BM", gap)
-            self._paint(sample, mask, level * uniform(0.5, 2), "PED")
+            brightness = uniform(1.2, 2.4) if drusen else uniform(0.3, 1.4)
+            self._paint(sample, mask, level * brightness, "PED")
+            if drusen:  # Graders outline drusen together with the RPE over them.
+                depth = np.arange(len(mask))[:, None]
+                lifted = (depth >= rows[self.names.index("IB-RPE")]) & (depth < rows[-1])
+                self._label(sample, lifted & (gap > 2.5), "drusen")
         if kind > 0.4:
             half_width = uniform(8, 90)
             shape = self._bump(self._random_centre(), half_width) ** uniform(0.6, 1)

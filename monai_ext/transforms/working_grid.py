@@ -118,10 +118,15 @@ class ToWorkingGridd(Transform):
 
 
 class ToSourceGridd(Transform):
-    """Make ``"segmentation"`` from ``"pred"``, applying the topology on the grid of ``"scan"``."""
+    """Make ``"segmentation"`` from ``"pred"``, applying the topology on the grid of ``"scan"``.
 
-    def __init__(self, scheme: LabelScheme) -> None:
+    Args:
+        confine_lesions: False for comparators that have no topology engine.
+    """
+
+    def __init__(self, scheme: LabelScheme, *, confine_lesions: bool = True) -> None:
         self.scheme = scheme
+        self.confine_lesions = confine_lesions
 
     def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
         height, width, _ = data["scan"].image.shape
@@ -136,13 +141,13 @@ class ToSourceGridd(Transform):
         )
         rows = order_boundaries(rescale_coordinates(rows, scale).clamp(0, height - 1))
         source_rows = rows.permute(1, 2, 0).contiguous().numpy()
-        segmentation = Segmentation(
-            self.scheme,
-            confine_lesion_map(lesions, source_rows, self.scheme),
-            source_rows,
-            (spread * scale).permute(1, 2, 0).contiguous().numpy(),
-        )
-        return {**data, "segmentation": segmentation}
+        if self.confine_lesions:
+            lesions = confine_lesion_map(lesions, source_rows, self.scheme)
+        uncertainty = (spread * scale).permute(1, 2, 0).contiguous().numpy()
+        return {
+            **data,
+            "segmentation": Segmentation(self.scheme, lesions, source_rows, uncertainty),
+        }
 
 
 def _lesion_map(probabilities: Tensor, height: int, width: int) -> np.ndarray:

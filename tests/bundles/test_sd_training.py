@@ -168,7 +168,7 @@ def test_fine_tuning_starts_new_labels_from_the_nearest_shipped_ones(start, tmp_
     old = load_segmenter("sd_retinanet", device="cpu").network.eval().logits(image)
     new = workflow.parser.get_parsed_content("network_def").eval().logits(image)
     torch.testing.assert_close(new[0][:, [0, 3, 6, 10]], old[0][:, [0, 2, 4, 7]])
-    torch.testing.assert_close(new[1][:, :2], old[1])
+    torch.testing.assert_close(new[1][:, :2], old[1][:, :2])
     workflow.run()
     assert load_segmenter(tmp_path / "run").scheme.lesion_labels == {"IRF": 1, "PED": 2}
     metadata = json.loads((tmp_path / "run" / "configs" / "metadata.json").read_text())

@@ -99,7 +99,6 @@ def test_spreadsheets_as_people_save_them_read_alike(lab, text):
         ("validation", "holdout", "line 3: split"),
         ("\nb,", "\n007,", "one patient is in two splits"),
         ("b,scans/b", "b,scans/a", "one patient is in two splits"),
-        ("labels/a/od/fluid.nii.gz", "", "nothing grades fluid"),
         ("labels/a/od/fluid.nii.gz", "scans/a/od.nii.gz", "which of them mark this class"),
         ("scans/c/od", "scans/c/os", r"os\.nii\.gz"),
     ],

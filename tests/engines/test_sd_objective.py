@@ -10,6 +10,8 @@ from monai_ext.schemes import LabelScheme
 
 BOUNDARIES = ["ILM", "IS/OS", "BM"]
 SCHEME = LabelScheme(BOUNDARIES, {"IRF": ["ILM", "IS/OS"], "SRF": ["IS/OS", "BM"]})
+SCALES = {"reconstruction": 1}
+SUPERVISED = {"kl", "position", "dice", "cross_entropy", "lesion_reach", "lesion_base"}
 UNSUPERVISED = {"order", "curvature", "lesion_position", "reconstruction", "style_kl"}
 
 
@@ -18,7 +20,7 @@ def make_objective(scheme, folder):
     cases = simulated_cases(1, shape=(64, 48, 1), spacing_um=(30, 125, 250))
     prepared = prepare_cases(cases, scheme=scheme, spacing_um=(30, 125), cache_dir=folder)
     network = SDRetinaNet(backbone=CompactUNet(channels=(8, 8), depths=(0, 1)), scheme=scheme)
-    return SDObjective(network=network, scheme=scheme, cases=prepared, amp=False)
+    return SDObjective(network=network, scheme=scheme, cases=prepared, scales=SCALES, amp=False)
 
 
 def mixed_batch():
@@ -33,6 +35,7 @@ def mixed_batch():
         "rows": rows,
         "lesions": (torch.rand(5, 2, 40, 24) > 0.9).float(),
         "graded": torch.tensor([[1, 1], [0, 0], [1, 1], [1, 0], [0, 0]], dtype=torch.bool),
+        "incomplete": torch.zeros(5, 2, dtype=torch.bool),
         "inside": inside,
     }
 
@@ -49,7 +52,7 @@ def terms_and_gradient(objective, batch):
 def test_ungraded_and_padded_labels_change_no_loss_or_gradient(tmp_path, filler):
     objective, batch = make_objective(SCHEME, tmp_path), mixed_batch()
     terms, gradient = terms_and_gradient(objective, batch)
-    assert set(terms) == UNSUPERVISED | {"kl", "position", "dice", "lesion_reach"}
+    assert set(terms) == UNSUPERVISED | SUPERVISED
     assert gradient.isfinite().all()
     batch["lesions"][~batch["graded"]] = filler
     batch["lesions"][:, :, :3] = filler

@@ -9,11 +9,12 @@ from monai_ext.losses.disentanglement import (
     style_kl_loss,
     style_triplet_loss,
 )
-from monai_ext.losses.lesion import lesion_dice_loss
+from monai_ext.losses.lesion import known_pixels, lesion_dice_loss
 from monai_ext.losses.priors import (
     curvature,
     curvature_limits,
     curvature_loss,
+    lesion_base_loss,
     lesion_position_loss,
     lesion_reach_loss,
     order_loss,
@@ -138,3 +139,21 @@ def test_softadapt_favours_rising_terms_keeps_missing_ones_and_resumes():
     resumed = SoftAdapt({"rising": 1, "falling": 1, "never": 1})
     resumed.load_state_dict(rule.state_dict())
     assert resumed(0) == weights
+
+
+def test_an_incomplete_mask_is_known_only_around_its_marks():
+    marks = torch.zeros(3, 1, 40, 20)
+    marks[:, :, 20, 10] = 1
+    graded, incomplete = torch.tensor([[[1], [0], [0]], [[0], [1], [0]]]).bool()
+    known = known_pixels(marks, graded, incomplete)
+    assert known.sum(dim=(1, 2, 3)).tolist() == [800, 13 * 7, 0]
+    assert known[1, 0, 14:27, 7:14].all()
+
+
+def test_a_resting_lesion_draws_the_boundary_under_it_from_both_sides():
+    drusen = torch.zeros(1, 1, 40, 4)
+    drusen[..., 10:20, :3] = 1
+    bottoms = torch.tensor([[[16.5, 19.5, 25.5, 30.0]]], requires_grad=True)
+    (loss := lesion_base_loss(drusen, bottoms)).backward()
+    assert loss.item() == 3
+    assert bottoms.grad.sign().flatten().tolist() == [-1, 0, 1, 0]

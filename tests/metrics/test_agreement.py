@@ -4,7 +4,9 @@ import pytest
 from monai_ext.geometry import Geometry, Spacing
 from monai_ext.io.duke_labels import read_duke_annotation
 from monai_ext.metrics.boundary_error import BoundaryError
+from monai_ext.metrics.containment import LesionContainment
 from monai_ext.metrics.overlap import LesionOverlap
+from monai_ext.metrics.thickness_error import CentralThicknessError
 from monai_ext.metrics.violations import TopologyViolations
 from monai_ext.schemes import LabelScheme
 from monai_ext.volume import Annotation, LesionGrading, Segmentation
@@ -50,7 +52,39 @@ def test_overlap_counts_graded_bscans_of_united_classes_and_empty_cases_apart():
     assert "dice/fluid" not in dry
     overall = metric.summarise([wet, dry])
     assert overall["dice/fluid"] < dice
-    assert overall["empty_cases_with_prediction/fluid"] == 1
+    assert overall["dice_where_present/fluid"] == pytest.approx(dice)
+    flooded = dry | {"predicted_voxels/fluid": 101}
+    assert metric.summarise([wet, dry, flooded])["empty_cases_with_prediction/fluid"] == 1
+
+
+def test_finer_classes_are_merged_where_only_their_union_was_graded():
+    predicted = np.random.default_rng(0).integers(0, 4, DRY.shape, dtype=np.uint8)
+    segmentation = Segmentation(LabelScheme(lesions={"IRF": [], "PED": [], "SRF": []}), predicted)
+    grading = LesionGrading(predicted % 2 == 1, np.ones(3, dtype=bool))
+    annotation = Annotation(lesions={"fluid": grading})
+    assert LesionOverlap().compare(segmentation, annotation, GEOMETRY)["dice/fluid"] == 1
+
+
+def test_containment_pools_graded_voxels():
+    metric, cases = LesionContainment(), []
+    for marked_rows in ([0, 1, 2, 3], [7]):
+        mask = DRY > 0
+        mask[marked_rows, 0] = True
+        annotation = Annotation(lesions={"fluid": LesionGrading(mask, np.arange(3) == 1)})
+        cases.append(metric.compare(Segmentation(SCHEME, DRY, ROWS), annotation, GEOMETRY))
+    assert [case["contained/fluid"] for case in cases] == [0.5, 1]
+    assert metric.summarise(cases) == {"contained/fluid": pytest.approx(0.6)}
+
+
+def test_central_thickness_is_compared_within_half_a_millimetre():
+    ascans, bscans = np.ogrid[-60:61, -6:7]
+    too_thick = np.where(np.hypot(ascans * 11.0, bscans * 120.0) <= 500, 2, 30)
+    rows = np.float32([0 * too_thick, 50 + 0 * too_thick])
+    annotation = Annotation({"ILM": rows[0], "BM": np.where(bscans % 2, np.nan, 50 + too_thick)})
+    segmentation, metric = Segmentation(SCHEME, DRY, rows), CentralThicknessError()
+    figures = metric.compare(segmentation, annotation, GEOMETRY)
+    assert list(figures.values()) == pytest.approx([-7.74, 7.74])
+    assert metric.compare(segmentation, annotation, Geometry()) == {}
 
 
 def test_violations_are_counted():

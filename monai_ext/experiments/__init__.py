@@ -1,0 +1,1 @@
+"""Named experiments: training several configurations, scoring them and comparing the scores."""
