@@ -22,9 +22,10 @@ from monai_ext.cohort.outcome import (
 )
 from monai_ext.cohort.provenance import ScanFacts
 from monai_ext.cohort.table import TABLE, read_failures, write_table
-from monai_ext.cohort.writing import write_json, write_page
+from monai_ext.cohort.writing import write_json
 from monai_ext.errors import InputError, writing_to
 from monai_ext.geometry import Eye, Spacing
+from monai_ext.io.atomic import write_at_once
 from monai_ext.io.discovery import find_scans
 from monai_ext.io.label_maps import write_label_map
 from monai_ext.io.source import ScanSource
@@ -148,7 +149,7 @@ def compare(results: Paths, output_dir: str | Path, *, scans: Paths = ()) -> Pat
         visits = [visit._replace(measurements=visit.measurements.flagged(flag)) for visit in visits]
     page = Path(output_dir) / "comparison.html"
     with writing_to(page.parent):
-        write_page(page, render_comparison(visits))
+        write_at_once(page, render_comparison(visits))
         write_json(
             page.with_suffix(".json"), {"weights_sha256": weights, **comparison_json(visits)}
         )

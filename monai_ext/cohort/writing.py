@@ -8,6 +8,7 @@ import numpy as np
 from monai_ext import __version__
 from monai_ext.cohort import folder as files
 from monai_ext.cohort.provenance import FORMAT_VERSION, Provenance
+from monai_ext.io.atomic import write_at_once
 from monai_ext.io.label_maps import write_label_map
 from monai_ext.io.source import ScanSource
 from monai_ext.measurements.change import Visit
@@ -40,7 +41,9 @@ def write_result(
         if report:
             from monai_ext.report.page import render_report
 
-            write_page(staged / files.REPORT, render_report(name, scan, segmentation, measurements))
+            write_at_once(
+                staged / files.REPORT, render_report(name, scan, segmentation, measurements)
+            )
         content = {
             "scan": name,
             "weights_sha256": provenance.recipe.weights_sha256,
@@ -51,15 +54,10 @@ def write_result(
         files.publish(staged, folder, provenance)
 
 
-def write_page(path: Path, page: str) -> None:
-    """Write HTML, in which a file name may hold bytes that are not text."""
-    path.write_text(page, encoding="utf-8", errors="backslashreplace")
-
-
 def write_json(path: Path, content: dict[str, object]) -> None:
     """Write strict JSON, headed by the versions of its format and of this package."""
     content = {"format_version": FORMAT_VERSION, "retinaseg_version": __version__, **content}
-    path.write_text(json.dumps(content, indent=2, allow_nan=False) + "\n", encoding="utf-8")
+    write_at_once(path, json.dumps(content, indent=2, allow_nan=False) + "\n")
 
 
 def _write_arrays(staged: Path, visit: Visit, rows: np.ndarray) -> None:

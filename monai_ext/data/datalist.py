@@ -16,7 +16,8 @@ from pydantic import (
 )
 
 from monai_ext.data.cases import BoundaryFile, Case, DukeCase, FileCase, MaskFile
-from monai_ext.errors import InputError
+from monai_ext.errors import InputError, writing_to
+from monai_ext.io.atomic import write_at_once
 from monai_ext.schemes import DUKE_BOUNDARIES
 
 Split = Literal["train", "validation", "test"]
@@ -131,8 +132,8 @@ def write_entries(path: Path, entries: Sequence[Entry]) -> None:
     """Write entries whose paths are absolute as a data list that can move with its files."""
     folder = path.resolve().parent
     content = DataList(format_version=1, cases=[e.rebased(folder, folder) for e in entries])
-    folder.mkdir(parents=True, exist_ok=True)
-    path.write_text(content.model_dump_json(indent=2, exclude_defaults=True), encoding="utf-8")
+    with writing_to(folder):
+        write_at_once(path, content.model_dump_json(indent=2, exclude_defaults=True))
 
 
 def check_splits(entries: Sequence[Entry]) -> None:

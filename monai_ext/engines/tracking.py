@@ -2,7 +2,8 @@
 
 import hashlib
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -10,14 +11,30 @@ import ignite.distributed as idist
 from ignite.engine import Events
 from mlflow import MlflowClient
 from mlflow.entities import Metric, Param
+from mlflow.exceptions import MlflowException
 from monai.networks.utils import eval_mode
+from sqlalchemy.exc import SQLAlchemyError
 
-from monai_ext.engines.tracking_store import pictures_uri, store_uri
+from monai_ext.engines.tracking_store import create_store, pictures_uri
 from monai_ext.engines.trainer import ObjectiveTrainer
+from monai_ext.errors import InputError
 
 LONGEST_PARAMETER = 6000
+STORE_ERRORS = (MlflowException, SQLAlchemyError, OSError)
 # Makes the UI open the experiment on its runs and curves.
 TRAINING_VIEW = {"mlflow.experimentKind": "custom_model_development"}
+
+
+@contextmanager
+def _naming_failures() -> Iterator[None]:
+    try:
+        yield
+    except STORE_ERRORS as error:
+        cause = str(error).partition("\n")[0][:200]
+        raise InputError(
+            f"MLflow cannot record the run ({cause}); check the free space or the server, "
+            "and repeat the command to resume"
+        ) from error
 
 
 def find_run(client: MlflowClient, folder: Path) -> str | None:
@@ -68,9 +85,9 @@ class MLflowTracker:
             trainer.add_event_handler(Events.COMPLETED, self._finish)
             trainer.add_event_handler(Events.EXCEPTION_RAISED, self._fail)
 
+    @_naming_failures()
     def _start(self, trainer: ObjectiveTrainer) -> None:
-        self.folder.mkdir(parents=True, exist_ok=True)
-        self.client = MlflowClient(uri := self.tracking_uri or store_uri(self.folder))
+        self.client = MlflowClient(uri := self.tracking_uri or create_store(self.folder))
         if experiment := self.client.get_experiment_by_name(self.experiment):
             experiment_id = experiment.experiment_id
         else:
@@ -88,6 +105,7 @@ class MLflowTracker:
         self.client.log_batch(self.run_id, params=parameters)
         self.client.log_dict(self.run_id, self.config, "config.json")
 
+    @_naming_failures()
     def _log_epoch(self, trainer: ObjectiveTrainer) -> None:
         state = trainer.state
         now = int(time.time() * 1000)
@@ -104,5 +122,6 @@ class MLflowTracker:
 
     def _fail(self, trainer: ObjectiveTrainer, error: BaseException) -> None:
         if hasattr(self, "run_id"):
-            self.client.set_terminated(self.run_id, "FAILED")
+            with suppress(*STORE_ERRORS):
+                self.client.set_terminated(self.run_id, "FAILED")
         raise error

@@ -1,11 +1,14 @@
 """The MLflow store inside a run's folder."""
 
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
-from monai_ext.errors import InputError
+from monai_ext.errors import InputError, writing_to
+from monai_ext.io.atomic import replacing
 
 STORE = "mlflow.db"
 SQLITE = "sqlite:///"
@@ -14,6 +17,18 @@ SQLITE = "sqlite:///"
 def store_uri(run_dir: Path) -> str:
     """The tracking URI of a run's own SQLite store."""
     return f"{SQLITE}{run_dir.resolve() / STORE}"
+
+
+def create_store(folder: Path) -> str:
+    """Return the URI of a folder's store. A new one appears whole, as MLflow cannot finish one."""
+    from mlflow import MlflowClient
+
+    if not (store := folder / STORE).exists():
+        with writing_to(folder), TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
+            MlflowClient(store_uri(Path(scratch))).search_experiments()
+            with replacing(store) as partial:
+                shutil.copyfile(Path(scratch, STORE), partial)
+    return store_uri(folder)
 
 
 def pictures_uri(tracking_uri: str) -> str | None:

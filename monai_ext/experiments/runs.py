@@ -16,7 +16,7 @@ from monai.bundle.workflows import ConfigWorkflow
 from monai_ext import __version__
 from monai_ext.engines.run_folder import is_complete
 from monai_ext.engines.tracking import find_run
-from monai_ext.engines.tracking_store import store_uri
+from monai_ext.engines.tracking_store import create_store
 from monai_ext.errors import InputError, raising_input_errors
 from monai_ext.inference.bundles import build
 
@@ -64,7 +64,7 @@ class Run:
 
     @property
     def _places(self) -> dict[str, Any]:
-        store = self.config["tracking_uri"] or store_uri(self.root)
+        store = self.config["tracking_uri"] or create_store(self.root)
         return {"output_dir": self.folder, "cache_dir": self.root / "cache", "tracking_uri": store}
 
     def train(self) -> None:

@@ -9,6 +9,7 @@ from monai.bundle.config_parser import ConfigParser
 
 from monai_ext.errors import InputError, raising_input_errors
 from monai_ext.inference.segmenter import Segmenter
+from monai_ext.io.atomic import new_folder
 
 
 def find_bundle(name_or_dir: str | Path) -> Path:
@@ -27,10 +28,12 @@ def find_bundle(name_or_dir: str | Path) -> Path:
 def copy_bundle(bundle: str | Path, output_dir: str | Path) -> Path:
     """Copy a bundle to a new folder, where its configs can be edited and run."""
     source = find_bundle(bundle)
-    try:
-        return shutil.copytree(source, Path(output_dir))
-    except OSError as error:
-        raise InputError(f"{output_dir}: {error.strerror or error}; choose a new folder") from error
+    with new_folder(folder := Path(output_dir)) as partial:
+        # Not copytree, which buries the cause of a failure and copies read-only modes.
+        for file in [path for path in source.rglob("*") if path.is_file()]:
+            (copy := partial / file.relative_to(source)).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(file, copy)
+    return folder
 
 
 def load_bundle(

@@ -1,13 +1,15 @@
 """Exporting a bundle's network to TorchScript and ONNX."""
 
+import io
 import warnings
 from pathlib import Path
 
 import torch
 from torch import Tensor, nn
 
-from monai_ext.errors import InputError
+from monai_ext.errors import InputError, writing_to
 from monai_ext.inference.bundles import load_segmenter
+from monai_ext.io.atomic import replacing
 from monai_ext.networks.decoding import locate_boundaries
 from monai_ext.networks.sd_retinanet import SDRetinaNet
 
@@ -41,16 +43,19 @@ def export_bundle(bundle: str | Path, output_dir: str | Path) -> list[Path]:
     else:
         example = torch.zeros(2, 1, 70, 50, 5)
         axes = {"image": VOLUME_AXES, "logits": VOLUME_AXES}
-    Path(output_dir).mkdir(parents=True, exist_ok=True)
+    scripted, graph = io.BytesIO(), io.BytesIO()
     with warnings.catch_warnings(action="ignore"), torch.no_grad():
-        torch.jit.script(network).save(str(paths[0]))
+        torch.jit.save(torch.jit.script(network), scripted)
         torch.onnx.export(
             network,
             (example,),
-            paths[1],
+            graph,  # type: ignore[arg-type]
             input_names=["image"],
             output_names=list(axes)[1:],
             dynamic_axes=axes,
             dynamo=False,
         )
+    with writing_to(Path(output_dir)), replacing(paths[0]) as first, replacing(paths[1]) as second:
+        first.write_bytes(scripted.getbuffer())
+        second.write_bytes(graph.getbuffer())
     return paths

@@ -76,6 +76,8 @@ def _check_metaimage_pixels(path: Path, header: bytes, expected_bytes: int) -> N
         check_complete(data_file or path, start + expected_bytes)
         return
     inflater = isal_zlib.decompressobj(wbits=32 + 15)  # Either a zlib or a gzip header.
-    pixels = inflater.decompress((data_file or path).read_bytes()[start:], expected_bytes + 1)
+    stated = re.search(rb"CompressedDataSize[\s=]*(\d*)", header[: start or None])
+    stored = (data_file or path).read_bytes()[start:][: int(stated[1] or 0) if stated else None]
+    pixels = inflater.decompress(stored, expected_bytes + 1)
     if len(pixels) != expected_bytes or not inflater.eof:
         raise InputError("its compressed pixels are cut short or damaged; copy it again")

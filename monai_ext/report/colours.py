@@ -27,6 +27,7 @@ LESION_COLOURS = {
     "IRF": "#1e9bf0",
     "SRF": "#f5b800",
     "PED": "#e0559c",
+    "drusen": "#f5b800",
     "SHRM": "#17b383",
 }
 SPARE_COLOURS = ("#f0662e", "#9467e0", "#8fb31d", "#b5835a")

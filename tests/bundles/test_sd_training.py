@@ -1,5 +1,6 @@
 """The 2D bundle's training configs, run on tiny simulated eyes."""
 
+import errno
 import json
 import os
 import signal
@@ -7,6 +8,7 @@ import socket
 import subprocess
 import sys
 import time
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -15,6 +17,7 @@ from ignite.engine import Events
 from mlflow import MlflowClient
 from monai.bundle import create_workflow
 
+from monai_ext.engines.tracking_store import store_uri
 from monai_ext.errors import InputError, find_input_error
 from monai_ext.inference.bundles import find_bundle, load_segmenter
 from monai_ext.schemes import BOUNDARY_NAMES
@@ -149,6 +152,35 @@ def test_a_remote_tracking_server_gets_the_run_and_its_pictures(start, server, t
     assert run.info.status == "FINISHED"
     assert len(client.list_artifacts(run.info.run_id, "overlay")) == 1
     assert not (tmp_path / "run" / "mlflow").exists()
+
+
+def test_a_run_stopped_while_its_store_is_made_starts_again(start, tmp_path, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr("mlflow.store.db.utils._upgrade_db", interrupt)
+        start("run", epochs=1, tracking_uri=None).run()
+    assert not (tmp_path / "run" / "mlflow.db").exists()
+    start("run", epochs=1, tracking_uri=None).run()
+    assert tracked(store_uri(tmp_path / "run"), tmp_path / "run")[1].info.status == "FINISHED"
+
+
+def test_a_full_disk_stops_the_run_in_one_line_and_keeps_its_checkpoint(
+    start, tmp_path, monkeypatch
+):
+    def full(path, content):
+        path.write_text("half")
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    workflow = start("run")
+    trainer = workflow.parser.get_parsed_content("train#trainer")
+    fill = partial(monkeypatch.setattr, Path, "write_bytes", full)
+    trainer.add_event_handler(Events.EPOCH_STARTED(once=2), lambda: fill())
+    assert "No space left" in failure(workflow.run)
+    assert torch.load(tmp_path / "run" / "checkpoint.pt")["epoch"] == 1
+    assert load_segmenter(tmp_path / "run").scheme.lesion_labels == {"fluid": 1}
+    assert not list(tmp_path.rglob("*.partial"))
 
 
 def test_resuming_keeps_a_better_earlier_model(start, tmp_path):

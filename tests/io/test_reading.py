@@ -70,6 +70,14 @@ def test_a_damaged_header_is_read_or_refused(tmp_path, name):
             assert read_scan(path).image.dtype == np.uint8
 
 
+def test_a_wrong_compressed_size_in_a_metaimage_is_refused(tmp_path):
+    path = WRITERS["zipped.mha"](tmp_path / "a.mha", IMAGE)
+    path.write_bytes(
+        path.read_bytes().replace(b"CompressedDataSize = ", b"CompressedDataSize = 9 ")
+    )
+    assert "cut short or damaged" in refusal(path)
+
+
 HUGE = (1537, 2048, 1024)
 
 
