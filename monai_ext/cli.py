@@ -4,10 +4,12 @@ Nothing heavy is imported until a command runs, so that ``--help`` and usage err
 """
 
 import argparse
+import gc
 import json
 import math
 import sys
 from collections.abc import Sequence
+from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 import monai_ext
@@ -216,11 +218,22 @@ def _setting(text: str) -> tuple[str, Any]:
         return key, value
 
 
+def _load_monai() -> None:
+    """The garbage collector would search its million objects while they load and again at exit."""
+    if "monai" not in sys.modules:
+        gc.disable()
+        import_module("monai")
+        gc.freeze()
+        gc.enable()
+
+
 def _demo(**options: Any) -> None:
+    _load_monai()
     _print_outcomes(monai_ext.demo(**options))
 
 
 def _segment(**options: Any) -> None:
+    _load_monai()
     _print_outcomes(monai_ext.segment(**options))
 
 

@@ -1,6 +1,10 @@
-"""Each bundle's training step, beside the same network and losses in plain float32."""
+"""Each bundle's training step, beside the same network and losses with PyTorch's defaults."""
 
+from concurrent.futures import ProcessPoolExecutor
+from contextlib import nullcontext
+from multiprocessing import get_context
 from statistics import median
+from unittest.mock import patch
 
 import torch
 
@@ -29,7 +33,8 @@ def time_steps(inputs: Inputs, bundle: str, *, plain: bool) -> tuple[float, floa
         cache_dir=inputs.folder / "cache",
         **{"train#handlers": [], "lesions": LESIONS[bundle], **settings},
     )
-    trainer, dataset = build(config, "train#trainer"), build(config, "train#dataset")
+    with patch("monai_ext.engines.trainer.reuse_freed_memory") if plain else nullcontext():
+        trainer, dataset = build(config, "train#trainer"), build(config, "train#dataset")
     if plain:
         trainer.objective.to(memory_format=torch.contiguous_format)
     loading = median(seconds(dataset.__getitem__, step) for step in range(STEPS))
@@ -41,6 +46,9 @@ def time_steps(inputs: Inputs, bundle: str, *, plain: bool) -> tuple[float, floa
 def run(inputs: Inputs) -> None:
     header("Training step", "Time", "Plain float32", "Ratio", "Share of data loading")
     for bundle in LESIONS:
-        (loading, fast), (_, plain) = (time_steps(inputs, bundle, plain=p) for p in (False, True))
+        # A process each, since tuning the allocator cannot be undone.
+        with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
+            jobs = [pool.submit(time_steps, inputs, bundle, plain=p) for p in (False, True)]
+            (loading, fast), (_, plain) = (job.result() for job in jobs)
         cells = [f"{fast * 1000:.0f} ms", f"{plain * 1000:.0f} ms", f"{plain / fast:.1f}"]
         row(f"`{bundle}`", [*cells, f"{loading / (loading + fast):.0%}"])

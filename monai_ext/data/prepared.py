@@ -5,6 +5,7 @@ import tempfile
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,11 @@ from monai_ext.transforms.working_grid import ToWorkingGrid, resize_bscans
 from monai_ext.volume import LesionGrading
 
 
+@lru_cache(maxsize=128)  # Each holds a file open.
+def _mapped(path: Path) -> np.ndarray:
+    return np.asarray(np.load(path, mmap_mode="r"))
+
+
 @dataclass(frozen=True)
 class PreparedCase:
     """One case's arrays, each mapped from disk when asked for."""
@@ -30,22 +36,22 @@ class PreparedCase:
     @property
     def image(self) -> np.ndarray:
         """``(D, h, w)`` uint8."""
-        return np.load(self.folder / "image.npy", mmap_mode="r")
+        return _mapped(self.folder / "image.npy")
 
     @property
     def rows(self) -> np.ndarray:
         """``(D, S, w)`` float32 boundaries, NaN where ungraded."""
-        return np.load(self.folder / "rows.npy", mmap_mode="r")
+        return _mapped(self.folder / "rows.npy")
 
     @property
     def lesions(self) -> np.ndarray:
         """``(D, K, h, w)`` uint8: each class's share of the pixel, from 0 to 255."""
-        return np.load(self.folder / "lesions.npy", mmap_mode="r")
+        return _mapped(self.folder / "lesions.npy")
 
     @property
     def lesions_graded(self) -> np.ndarray:
         """``(D, K)`` bool. Where it is false, `lesions` is empty or incomplete."""
-        return np.load(self.folder / "lesions_graded.npy")
+        return _mapped(self.folder / "lesions_graded.npy").copy()
 
 
 def prepare_cases(

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 import torch
+from monai.data.meta_obj import get_track_meta, set_track_meta
 from monai.transforms.compose import Compose
 from torch.utils.data import Dataset
 
@@ -37,4 +38,9 @@ class SeededBatches(Dataset):
         return rng
 
     def _restyled(self, image: np.ndarray) -> np.ndarray:
-        return self.restyle(torch.from_numpy(image.clip(0, 1))).numpy().clip(0, 1)
+        tracking = get_track_meta()
+        set_track_meta(False)  # MetaTensors would take longer than most of the transforms.
+        try:
+            return self.restyle(torch.from_numpy(image.clip(0, 1))).numpy().clip(0, 1)
+        finally:
+            set_track_meta(tracking)

@@ -3,6 +3,8 @@
 MONAI tells a config neither its own folder nor its overrides, so both are read off the call stack.
 """
 
+import atexit
+import gc
 import hashlib
 import json
 import re
@@ -62,6 +64,7 @@ def settings_hash() -> str:
 def start_run(root: str) -> None:
     """Have errors shown in one line, and refuse a setting that nothing reads: a misspelling."""
     show_input_errors_in_one_line()
+    atexit.register(gc.freeze)  # Saves a last search of every object.
     config = running_config()
     bases = [path for name in BASE_CONFIGS if (path := Path(root, "configs", name)).is_file()]
     known = {key for path in bases for key in _settings(ConfigParser.load_config_file(path))}

@@ -19,12 +19,18 @@ class SameConv3d(nn.Conv3d):
 
     On CPUs, PyTorch's bfloat16 3×3×3 convolution returns wrong weight gradients for a depth of
     exactly two. A third slice of zeros, which the padding would have supplied anyway, avoids that.
+    A kernel within one B-scan runs as a 2D convolution, whose gradients take half the time.
     """
 
     def __init__(self, in_channels: int, out_channels: int, kernel: Triple) -> None:
         super().__init__(in_channels, out_channels, kernel, padding="same")
 
     def forward(self, features: Tensor) -> Tensor:
+        if self.kernel_size[0] == 1:
+            bscans = features.transpose(1, 2).flatten(0, 1)
+            padding = (self.kernel_size[1] // 2, self.kernel_size[2] // 2)
+            planar = functional.conv2d(bscans, self.weight[:, :, 0], self.bias, padding=padding)
+            return unstack_bscans(planar, features.shape[0])
         if features.shape[2] == 2:
             deeper = functional.pad(features, (0, 0, 0, 0, 0, 1))
             return self._conv_forward(deeper, self.weight, self.bias)[:, :, :2]

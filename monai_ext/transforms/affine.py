@@ -65,7 +65,7 @@ def warp_sample(
         "image": warped[: len(sample["image"])],
         "lesions": warped[len(sample["image"]) :],
         "rows": warp_boundaries(sample["rows"], matrix, offset, size),
-        "inside": np.abs(grid).max(axis=0, keepdims=True) <= 1,
+        "inside": (np.abs(grid[:1]) <= 1) & (np.abs(grid[1:]) <= 1),
     }
 
 

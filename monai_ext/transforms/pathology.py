@@ -4,17 +4,20 @@ Graded sets hold few eyes with tall cysts or a lifted retina, and boundaries fai
 Samples are as in `affine`; sizes are pixels of the default working grid.
 """
 
+import math
 from abc import abstractmethod
 from collections.abc import Mapping
+from functools import lru_cache
 
 import numpy as np
 from monai.transforms.transform import RandomizableTransform
-from scipy.ndimage import gaussian_filter, grey_closing
+from scipy.ndimage import find_objects, gaussian_filter, grey_closing
 
 from monai_ext.schemes import LESION_UNIONS, LabelScheme
 from monai_ext.transforms.affine import Sample, fill_gaps
 
 NARROWEST_WINDOW = 32
+NOISE_STOCK = 2**20
 OUTER_BOUNDARIES = ("ELM", "IS/OS", "IB-RPE", "OB-RPE", "BM")
 
 
@@ -33,7 +36,7 @@ def move_knots(
     source = source.clip(0, height - 1.001)
     above = source.astype(np.int32)
     share, flat = source - above.astype(np.float32), above * width + np.arange(width)
-    for plane in (*sample["image"], *sample["lesions"]):
+    for plane in filter(np.any, (*sample["image"], *sample["lesions"])):
         plane[:] = plane.take(flat) * (1 - share) + plane.take(flat + width) * share
     # Stretched speckle would give the edit away, so it is topped up.
     lost = (1 - np.gradient(source, axis=0)).clip(0, 1)
@@ -42,10 +45,16 @@ def move_knots(
 
 def grain(rng: np.random.RandomState, shape: tuple[int, ...], level: float) -> np.ndarray:
     """Zero-mean noise with standard deviation `level`, correlated along the rows like speckle."""
-    noise = np.random.default_rng(rng.randint(2**31)).standard_normal(
-        (shape[0] + 1, *shape[1:]), dtype=np.float32
-    )
+    padded = (shape[0] + 1, *shape[1:])
+    stock = _noise_stock(NOISE_STOCK + 2 ** math.prod(padded).bit_length())
+    noise = stock[rng.randint(NOISE_STOCK) :][: math.prod(padded)].reshape(padded)
     return (noise[1:] + noise[:-1]) * np.float32(level / 2**0.5)
+
+
+@lru_cache(maxsize=8)
+def _noise_stock(size: int) -> np.ndarray:
+    """Cutting noise from a stock takes a tenth of the time of drawing it."""
+    return np.random.default_rng(0).standard_normal(size, dtype=np.float32)
 
 
 class _RandPathologyd(RandomizableTransform):
@@ -96,6 +105,11 @@ class _RandPathologyd(RandomizableTransform):
 
     def _paint(self, sample: Sample, mask: np.ndarray, level: float, lesion: str) -> None:
         """Fill `mask` with a grey level and label it as `lesion`, or as a union that holds it."""
+        if not mask.any():
+            return
+        (tight,) = find_objects(mask.view(np.uint8))
+        box = tuple(slice(max(axis.start - 4, 0), axis.stop + 4) for axis in tight)
+        sample, mask = {key: sample[key][:, *box] for key in ("image", "lesions")}, mask[box]
         opacity = gaussian_filter(mask.astype(np.float32), (0.8, 0.4))
         fill = level + grain(self.R, mask.shape, self.R.uniform(0.012, 0.035))
         # Real walls are soft and real fluid is streaked, so that sharpness is no cue to the layer.
