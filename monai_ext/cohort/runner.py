@@ -17,15 +17,16 @@ from monai_ext.cohort.outcome import (
     failure,
     failure_reasons,
 )
-from monai_ext.cohort.provenance import Provenance, Recipe, ScanFacts, source_sha256
+from monai_ext.cohort.provenance import Provenance, Recipe, ScanFacts, file_sha256, source_sha256
 from monai_ext.cohort.ranks import join_ranks
 from monai_ext.cohort.table import write_table
 from monai_ext.cohort.writing import write_result
 from monai_ext.errors import InputError, writing_to
 from monai_ext.geometry import Eye
+from monai_ext.inference.bundles import find_bundle, load_segmenter
 from monai_ext.io.source import ScanSource
 from monai_ext.measurements.change import Visit
-from monai_ext.measurements.quality import assess_quality, without_excluded_lesions
+from monai_ext.measurements.quality import screen
 from monai_ext.measurements.summary import measure
 from monai_ext.volume import Scan, Segmentation
 
@@ -77,9 +78,8 @@ class CohortRunner(Engine):
         if fovea is not None and len(self.sources) > 1:
             raise InputError(f"a fovea was given for {len(self.sources)} scans; give one scan")
         if lesion_bundle is not None:
-            from monai_ext.inference.bundles import load_segmenter
-
             segmenter = CombinedSegmenter(layers=segmenter, lesions=load_segmenter(lesion_bundle))
+            settings_hash += file_sha256(find_bundle(lesion_bundle) / "configs" / "inference.json")
         self.segmenter = segmenter
         self.settings_hash = settings_hash
         self.report = report
@@ -166,8 +166,7 @@ class CohortRunner(Engine):
         source, scan, provenance = job
         folder, dicom_seg = self.output_dir / source.name, self._wants_dicom_seg(source)
         try:
-            quality = assess_quality(scan, segmentation)
-            segmentation = without_excluded_lesions(segmentation, quality)
+            segmentation, quality = screen(scan, segmentation)
             measurements = measure(scan, segmentation, fovea=self.facts.fovea, quality=quality)
             if self.dicom_seg and not dicom_seg:
                 measurements = measurements.flagged("no_dicom_seg: The source is not DICOM.")

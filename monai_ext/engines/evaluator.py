@@ -13,7 +13,7 @@ from monai_ext.data.cases import Case
 from monai_ext.errors import InputError, writing_to
 from monai_ext.inference.segmenter import Segmenter
 from monai_ext.io.atomic import write_at_once
-from monai_ext.measurements.quality import assess_quality, without_excluded_lesions
+from monai_ext.measurements.quality import screen
 from monai_ext.metrics.metric import Metric
 
 
@@ -58,8 +58,7 @@ class CaseEvaluator(Evaluator):
 
     def _iteration(self, engine: Engine, batchdata: Any) -> dict[str, Any]:
         scan, annotation = batchdata.load()
-        segmentation = self.segmenter(scan)
-        segmentation = without_excluded_lesions(segmentation, assess_quality(scan, segmentation))
+        segmentation, _ = screen(scan, self.segmenter(scan))
         figures: dict[str, Any] = {"case": batchdata.name}
         for metric in self.metrics:
             figures |= metric.compare(segmentation, annotation, scan.geometry)

@@ -1,7 +1,6 @@
 """Sliding 3D windows over the rows that hold the retina."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import torch
 from monai.inferers.inferer import Inferer
@@ -68,9 +67,7 @@ class RetinaWindowInferer(Inferer):
         self.windows_per_batch = windows_per_batch
         self.amp = amp
 
-    def __call__(
-        self, inputs: Tensor, network: Callable[[Tensor], Tensor], *args: Any, **kwargs: Any
-    ) -> Prediction:
+    def __call__(self, inputs: Tensor, network: Callable[[Tensor], Tensor]) -> Prediction:  # type: ignore[override]
         """Segment uint8 ``(D, h, w)``."""
 
         def lesion_probabilities(windows: Tensor) -> Tensor:

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from monai_ext.inference.bundles import build, find_bundle, load_bundle, load_segmenter
 from monai_ext.inference.segmenter import Segmenter
 from monai_ext.label.workspace import Record, versions
-from monai_ext.measurements.quality import Quality, assess_quality, without_excluded_lesions
+from monai_ext.measurements.quality import Quality, screen
 from monai_ext.schemes import LabelScheme
 from monai_ext.volume import Scan, Segmentation
 
@@ -84,6 +84,4 @@ class ServedModel:
         with self._running:
             segmenter = self.segmenter()
             segmentation = segmenter(scan)
-        quality = assess_quality(scan, segmentation)
-        segmentation = without_excluded_lesions(segmentation, quality)
-        return Proposal(segmentation, quality, segmenter.weights_hash)
+        return Proposal(*screen(scan, segmentation), segmenter.weights_hash)

@@ -90,12 +90,13 @@ def assess_quality(scan: Scan, segmentation: Segmentation) -> Quality:
     return Quality(valid, doubtful, review_order, tuple(flags))
 
 
-def without_excluded_lesions(segmentation: Segmentation, quality: Quality) -> Segmentation:
-    """Clear what a model took for lesions in invalid columns, so that maps and volumes agree."""
+def screen(scan: Scan, segmentation: Segmentation) -> tuple[Segmentation, Quality]:
+    """Judge a model's result and clear its lesions in invalid columns, as its volumes omit them."""
+    quality = assess_quality(scan, segmentation)
     if not quality.usable:
-        return segmentation
+        return segmentation, quality
     kept = segmentation.lesions.transpose(2, 0, 1) * quality.valid.T.copy()[:, None]
-    return replace(segmentation, lesions=kept.transpose(1, 2, 0))
+    return replace(segmentation, lesions=kept.transpose(1, 2, 0)), quality
 
 
 def _unusable(like: np.ndarray, fault: str) -> Quality:

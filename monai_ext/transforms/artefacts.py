@@ -9,7 +9,7 @@ from scipy.ndimage import gaussian_filter
 from torch import Tensor
 
 from monai_ext.transforms.affine import Sample, fill_gaps
-from monai_ext.transforms.pathology import grain
+from monai_ext.transforms.noise import grain
 
 
 class RandSpeckle(RandomizableTransform):

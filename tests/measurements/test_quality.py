@@ -7,7 +7,7 @@ from skimage import data
 
 from monai_ext.io.reading import read_scan
 from monai_ext.measurements.appearance import judge_appearance
-from monai_ext.measurements.quality import assess_quality, without_excluded_lesions
+from monai_ext.measurements.quality import assess_quality, screen
 from monai_ext.measurements.summary import measure
 from monai_ext.schemes import LabelScheme
 from monai_ext.volume import Segmentation
@@ -112,7 +112,7 @@ def test_optic_disc_lacks_both_rpe_and_a_lesion_above(swollen_eye, dark, lesion,
     assert (quality.valid[patch] != excluded).all()
     assert (quality.doubtful[patch] != excluded).all()
     assert (~quality.valid | quality.doubtful).sum() == 16 * 6
-    assert without_excluded_lesions(segmentation, quality).lesions.any() != excluded
+    assert screen(scan, segmentation)[0].lesions.any() != excluded
 
 
 def test_doubtful_bscans_are_ranked(swollen_eye):

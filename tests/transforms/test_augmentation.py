@@ -5,7 +5,8 @@ import torch
 from monai_ext.schemes import DUKE_BOUNDARIES, LabelScheme
 from monai_ext.transforms.affine import RandAffineCropd, warp_boundaries
 from monai_ext.transforms.artefacts import RandObstructionsd, RandShading, RandSpeckle
-from monai_ext.transforms.pathology import RandDetachmentd, RandEdemad
+from monai_ext.transforms.detachments import RandDetachmentd
+from monai_ext.transforms.edema import RandEdemad
 
 SCHEME = LabelScheme(DUKE_BOUNDARIES, {"fluid": ("ILM", "IB-RPE"), "PED": ("IB-RPE", "BM")})
 DEPTH = np.arange(260)[:, None]
