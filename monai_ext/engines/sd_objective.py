@@ -17,7 +17,12 @@ from monai_ext.losses.disentanglement import (
     style_kl_loss,
     style_triplet_loss,
 )
-from monai_ext.losses.lesion import known_pixels, lesion_dice_loss, partial_cross_entropy
+from monai_ext.losses.lesion import (
+    known_pixels,
+    lesion_dice_loss,
+    partial_cross_entropy,
+    uncut_columns,
+)
 from monai_ext.losses.priors import (
     curvature_limits,
     curvature_loss,
@@ -90,6 +95,7 @@ class SDObjective(nn.Module):
         anatomy = self._anatomy(batch["image"])
         valid = known_pixels(batch["lesions"], batch["graded"], batch["incomplete"])
         valid &= batch["inside"]
+        valid &= uncut_columns(batch["lesions"].where(valid, 0))
         batch = {**batch, "lesions": batch["lesions"].where(valid, 0), "lesions_valid": valid}
         ordered = order_boundaries(anatomy.rows)
         return {

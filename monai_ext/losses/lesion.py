@@ -27,6 +27,14 @@ def known_pixels(marks: Tensor, graded: Tensor, incomplete: Tensor) -> Tensor:
     return known
 
 
+def uncut_columns(marks: Tensor) -> Tensor:
+    """The columns ``(N, 1, 1, W)`` in which no lesion of `marks` runs off the top or bottom.
+
+    A cyst without its roof looks like the vitreous, and one without its floor like a shadow.
+    """
+    return marks[:, :, [0, -1]].sum(dim=(1, 2), keepdim=True) < 0.5
+
+
 def lesion_dice_loss(predicted: Tensor, reference: Tensor, valid: Tensor) -> Tensor:
     """Dice loss pooled over the batch, averaged over the classes present in its reference.
 

@@ -29,8 +29,10 @@ def hausdorff_and_average(
 ) -> tuple[float, float]:
     """Of two sets of voxels: the larger directed 95th percentile, and the mean from `predicted`."""
     predicted, reference = predicted * spacing, reference * spacing
-    outward, _ = KDTree(reference).query(predicted)
-    inward, _ = KDTree(predicted).query(reference)
+    outward, inward = (
+        KDTree(target, balanced_tree=False, compact_nodes=False).query(points, workers=-1)[0]
+        for points, target in ((predicted, reference), (reference, predicted))
+    )
     return float(max(np.percentile(outward, 95), np.percentile(inward, 95))), float(outward.mean())
 
 

@@ -81,6 +81,8 @@ class RandAffineCropd(Randomizable, Transform):
         shear: Rows per column, which is how a tilted eye appears, and columns per row.
         scale: The largest axial and lateral magnification.
         shift: Axial and lateral translation, as fractions of `size`.
+        edge_share: This share of crops lies at either end of the B-scan, where the optic disc and
+            blank margins are, and boundaries are seldom graded.
     """
 
     def __init__(
@@ -91,8 +93,10 @@ class RandAffineCropd(Randomizable, Transform):
         shear: Sequence[float],
         scale: Sequence[float],
         shift: Sequence[float],
+        edge_share: float = 0.0,
     ) -> None:
         self.size = np.array(size)
+        self.edge_share = edge_share
         self.limits = np.array([rotation, *shear, *np.log(scale), *(self.size * shift)])
 
     def __call__(self, data: Mapping[str, np.ndarray]) -> Sample:
@@ -113,6 +117,8 @@ class RandAffineCropd(Randomizable, Transform):
         first, last = graded[[0, -1]] if len(graded) else (0, image.shape[1] - 1)
         slack = max((last - first) / 2 - reach, 0)
         column = (first + last) / 2 + self.R.uniform(-slack, slack)
+        if self.edge_share and self.R.rand() < self.edge_share and image.shape[1] > 2 * reach:
+            column = self.R.choice([reach, image.shape[1] - reach])
         nearby = image[:, max(int(column - reach), 0) : int(column + reach) + 1 : 8]
         brightness = (nearby**BRIGHTNESS_POWER).sum(axis=1) + 1e-9
         return np.array([np.average(np.arange(len(image)), weights=brightness), column])

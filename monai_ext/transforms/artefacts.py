@@ -48,6 +48,22 @@ class RandShading(RandomizableTransform):
         return image * torch.from_numpy(gain * (1 - black)).float() + black
 
 
+class RandBlankMargind(RandomizableTransform):
+    """Take the retina out of a sample's first or last columns, as registration and the pupil do."""
+
+    def __call__(self, data: Mapping[str, np.ndarray]) -> Sample:
+        self.randomize(None)
+        if not self._do_transform:
+            return dict(data)
+        image, rows, lesions = (data[key].copy() for key in ("image", "rows", "lesions"))
+        count = self.R.randint(3, max(image.shape[2] // 4, 4))
+        blank = slice(count) if self.R.rand() < 0.5 else slice(-count, None)
+        level = self.R.uniform(0, 0.1)
+        image[0, :, blank] = level + grain(self.R, image[0, :, blank].shape, level / 3)
+        rows[:, blank], lesions[..., blank] = np.nan, 0
+        return {**data, "image": image, "rows": rows, "lesions": lesions}
+
+
 class RandObstructionsd(RandomizableTransform):
     """Add vessel shadows, a detached hyaloid, opacities and burned-in marks to a graded sample."""
 

@@ -9,7 +9,7 @@ from monai_ext.losses.disentanglement import (
     style_kl_loss,
     style_triplet_loss,
 )
-from monai_ext.losses.lesion import known_pixels, lesion_dice_loss
+from monai_ext.losses.lesion import known_pixels, lesion_dice_loss, uncut_columns
 from monai_ext.losses.priors import (
     curvature,
     curvature_limits,
@@ -157,3 +157,9 @@ def test_a_resting_lesion_draws_the_boundary_under_it_from_both_sides():
     (loss := lesion_base_loss(drusen, bottoms)).backward()
     assert loss.item() == 3
     assert bottoms.grad.sign().flatten().tolist() == [-1, 0, 1, 0]
+
+
+def test_columns_whose_lesion_runs_off_the_crop_are_left_out():
+    marks = torch.zeros(1, 2, 10, 4)
+    marks[0, 0, :3, 0] = marks[0, 1, 8:, 1] = marks[0, 0, 1:9, 2] = 1
+    assert uncut_columns(marks).flatten().tolist() == [False, False, True, True]

@@ -112,7 +112,7 @@ def test_optic_disc_lacks_both_rpe_and_a_lesion_above(swollen_eye, dark, lesion,
     assert (quality.valid[patch] != excluded).all()
     assert (quality.doubtful[patch] != excluded).all()
     assert (~quality.valid | quality.doubtful).sum() == 16 * 6
-    assert screen(scan, segmentation)[0].lesions.any() != excluded
+    assert screen(replace(scan, image=image), segmentation)[0].lesions.any() != excluded
 
 
 def test_doubtful_bscans_are_ranked(swollen_eye):

@@ -4,7 +4,12 @@ import torch
 
 from monai_ext.schemes import DUKE_BOUNDARIES, LabelScheme
 from monai_ext.transforms.affine import RandAffineCropd, warp_boundaries
-from monai_ext.transforms.artefacts import RandObstructionsd, RandShading, RandSpeckle
+from monai_ext.transforms.artefacts import (
+    RandBlankMargind,
+    RandObstructionsd,
+    RandShading,
+    RandSpeckle,
+)
 from monai_ext.transforms.detachments import RandDetachmentd
 from monai_ext.transforms.edema import RandEdemad
 
@@ -89,3 +94,25 @@ def test_artefacts_change_the_image_only():
         changed = transform.set_random_state(1)(image)
         assert changed.dtype == image.dtype
         assert 0.8 < np.corrcoef(changed.flatten(), image.flatten())[0, 1] < 1
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_a_blank_margin_has_no_retina_boundaries_or_lesions(seed):
+    before = smooth_retina()
+    after = RandBlankMargind(1).set_random_state(seed)(before)
+    blank = np.isnan(after["rows"]).all(axis=0)
+    assert blank[0] != blank[-1]
+    assert after["image"][..., blank].max() < 0.3
+    assert not after["lesions"][..., blank].any()
+    for key, value in before.items():
+        np.testing.assert_array_equal(after[key][..., ~blank], value[..., ~blank])
+
+
+def test_edge_crops_reach_past_the_graded_columns():
+    sample = smooth_retina()
+    sample["rows"][:, np.r_[:50, 100:150]] = np.nan
+    still = {"size": (128, 40), "rotation": 0, "shear": (0, 0), "scale": (1, 1), "shift": (0, 0)}
+    middle, edge = (RandAffineCropd(**still, edge_share=share)(sample) for share in (0, 1))
+    assert np.isfinite(middle["rows"]).mean() > 0.9
+    assert np.isnan(edge["rows"]).all()
+    assert edge["inside"].mean() > 0.9
