@@ -16,9 +16,10 @@ FAULTS = {
     "no_signal": "The scan is blank or holds only noise",
     "not_a_retina": "The image does not look like a B-scan of the retina",
     "upside_down": "The vitreous seems to lie below the retina; flip the scan",
-    "retina_not_found": "The model cannot find the surface of the retina",
+    "retina_not_found": "The model cannot find the retina's upper or lower surface",
 }
-# Shares of the median thickness. The first marks a retina that is cut off or was erased.
+# Shares of the median thickness. The first marks a retina that is cut off or was erased, and the
+# second an ILM or BM that the model cannot find.
 MIN_THICKNESS = 0.1
 MAX_SURFACE_UNCERTAINTY = 0.25
 # A column is doubtful at this multiple of the median uncertainty, held between these shares.
@@ -67,6 +68,7 @@ def assess_quality(scan: Scan, segmentation: Segmentation) -> Quality:
             if np.median(uncertainty[0][valid]) > MAX_SURFACE_UNCERTAINTY * usual:
                 return _unusable(valid, "retina_not_found")
             valid &= ~_optic_disc(scan.image, segmentation.lesions, rows, uncertainty[-1], valid)
+            valid &= ~_wide_stretches(uncertainty[-1] > MAX_SURFACE_UNCERTAINTY * usual)
             mean = uncertainty.mean(axis=0)
             limit = DOUBT_FACTOR * _median_above_zero(mean[valid])
             doubtful = valid & (mean > np.clip(limit, *np.multiply(DOUBT_LIMITS, usual)))
@@ -122,6 +124,16 @@ def _cut_off(image: np.ndarray, rows: np.ndarray) -> np.ndarray:
     return cut | (image[-1] >= WHITE) & (sample_rows(image, rows[-1] + 3) >= WHITE)
 
 
+def _wide(columns: np.ndarray) -> int:
+    return max(3, round(DISC_WIDTH * len(columns)))
+
+
+def _wide_stretches(columns: np.ndarray) -> np.ndarray:
+    """Those of `columns` ``(W, D)`` that lie in a wide run along their B-scan."""
+    core = ndimage.minimum_filter1d(columns, _wide(columns), axis=0)
+    return ndimage.maximum_filter1d(core, _wide(columns), axis=0) & columns
+
+
 def _optic_disc(
     image: np.ndarray,
     lesions: np.ndarray,
@@ -133,16 +145,14 @@ def _optic_disc(
 
     A scar or detachment under which the model loses BM is caught too; its thickness is as unknown.
     """
-    width = max(3, round(DISC_WIDTH * len(valid)))
     lost = bm_uncertainty > DISC_UNCERTAINTY_FACTOR * _median_above_zero(bm_uncertainty[valid])
-    lost = ndimage.maximum_filter1d(ndimage.minimum_filter1d(lost, width, 0), width, 0) & lost
-    patches, count = ndimage.label(lost & valid)
+    patches, count = ndimage.label(_wide_stretches(lost) & valid)
     if count == 0:
         return np.zeros_like(valid)
 
     heights = np.linspace(0.02, 0.2, 4)[:, None, None] * np.median((rows[-1] - rows[0])[valid])
     outer = np.stack([sample_rows(image, row) for row in rows[-1] - heights])
-    rpe = ndimage.uniform_filter1d(outer, width, axis=1, output=np.float32).max(axis=0)
+    rpe = ndimage.uniform_filter1d(outer, _wide(valid), axis=1, output=np.float32).max(axis=0)
     dark = rpe < DISC_BRIGHTNESS * np.median(rpe, axis=0)
     labels = np.arange(1, count + 1)
     is_disc = ndimage.mean(dark, patches, labels) > DISC_DARK_SHARE

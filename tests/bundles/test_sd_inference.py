@@ -35,7 +35,7 @@ def test_the_bundle_follows_the_model_zoo(tmp_path):
     assert create_workflow(config_file=INFERENCE, workflow_type="infer").check_properties() == []
     exported = tmp_path / "model.ts"
     ckpt_export("network_def", exported, ROOT / "models" / "model.pt", METADATA, INFERENCE)
-    assert torch.jit.load(exported)(torch.rand(1, 1, 70, 45)).shape == (1, 10, 70, 45)
+    assert torch.jit.load(exported)(torch.rand(1, 1, 70, 45)).shape == (1, 11, 70, 45)
 
 
 def test_training_inference_and_metadata_describe_one_model(segmenter):

@@ -64,8 +64,8 @@ def weakened_bundle(folder):
     bundle = copy_bundle("sd_retinanet", folder / "sd_retinanet")
     weights = torch.load(bundle / "models" / "model.pt")
     weights["lesion_head.output.weight"].zero_()
-    background, fluid = weights["lesion_head.output.bias"].chunk(2)
-    background.zero_(), fluid.fill_(1e-3)
+    background, fluid, drusen = weights["lesion_head.output.bias"].chunk(3)
+    background.zero_(), fluid.fill_(1e-3), drusen.fill_(-20)
     torch.save(weights, bundle / "models" / "model.pt")
     return bundle
 

@@ -142,3 +142,14 @@ def test_real_scans_pass_only_the_right_way_up(real_data):
         image = read_scan(path).image
         assert judge_appearance(image).fault is None, path
         assert judge_appearance(image[::-1]).fault is not None, path
+
+
+def test_a_wide_stretch_without_a_sure_bm_is_not_measured_even_under_fluid(swollen_eye):
+    scan, truth = swollen_eye
+    uncertainty = truth.uncertainty_rows.copy()
+    uncertainty[-1, :200] = uncertainty[-1, 220] = np.median(truth.rows[-1] - truth.rows[0]) / 2
+    screened, quality = screen(scan, replace(truth, uncertainty_rows=uncertainty))
+    assert not quality.valid[:200].any()
+    assert quality.valid[200:].all()
+    assert truth.lesions[:, :200].any()
+    assert not screened.lesions[:, :200].any()
