@@ -25,13 +25,14 @@ def time_steps(inputs: Inputs, bundle: str, *, plain: bool) -> tuple[float, floa
     """The median time to build a batch, and to learn from it."""
     shape = (496, 512, 5)
     cases = simulated_cases(3, shape=shape) + simulated_cases(1, shape=shape, labelled=False)
-    settings = {"amp": False, "optimizer#fused": False} if plain else {}
     config = load_bundle(
         bundle,
         "train.json",
         train_cases=cases,
         cache_dir=inputs.folder / "cache",
-        **{"train#handlers": [], "lesions": LESIONS[bundle], **settings},
+        amp=not plain,
+        lesions=LESIONS[bundle],
+        **{"train#handlers": []},
     )
     with patch("monai_ext.engines.trainer.reuse_freed_memory") if plain else nullcontext():
         trainer, dataset = build(config, "train#trainer"), build(config, "train#dataset")
