@@ -9,6 +9,7 @@ from monai_ext.geometry import Geometry, SourceGrid
 from monai_ext.io.guards import naming_failures
 from monai_ext.io.images import read_pages
 from monai_ext.io.itk_image import read_itk_image
+from monai_ext.io.memory_order import contiguous
 from monai_ext.io.nifti import read_nifti, write_nifti
 from monai_ext.io.source import FORMAT_BY_SUFFIX, split_suffix
 from monai_ext.io.voxel_grid import UM_PER_UNIT, VoxelGrid, as_three_axes
@@ -53,7 +54,9 @@ def read_label_map(path: str | Path, geometry: Geometry) -> np.ndarray:
             raise InputError("is not a label map; save it as NIfTI, NRRD, MetaImage or PNG")
         stored = read_nifti(path) if kind == "nifti" else read_itk_image(path, labels=True)
         grid = label_grid(geometry)
-        return _as_labels(_in_order_of(grid, stored)).transpose(np.argsort(grid.axes))
+        labels = _as_labels(_in_order_of(grid, stored)).transpose(np.argsort(grid.axes))
+        # Like a scan's, so that each B-scan is one block of memory.
+        return contiguous(labels.transpose(2, 0, 1)).transpose(1, 2, 0)
 
 
 def _in_order_of(grid: SourceGrid, stored: VoxelGrid) -> np.ndarray:

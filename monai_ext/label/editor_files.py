@@ -9,6 +9,7 @@ from monai_ext.errors import InputError
 from monai_ext.geometry import Geometry
 from monai_ext.io.guards import format_shape
 from monai_ext.io.label_maps import label_grid, read_label_map
+from monai_ext.io.memory_order import contiguous
 from monai_ext.io.voxel_grid import UM_PER_UNIT
 from monai_ext.volume import Scan
 
@@ -26,7 +27,8 @@ def write_nrrd(path: Path, volume_hwd: np.ndarray, geometry: Geometry, *, compre
         "kinds": ["domain"] * 3,
         "encoding": "gzip" if compress else "raw",
     }
-    nrrd.write(str(path), volume_hwd.transpose(grid.axes), header, compression_level=1)
+    voxels = contiguous(volume_hwd.transpose(grid.axes).T).T
+    nrrd.write(str(path), voxels, header, compression_level=1)
 
 
 def read_upload(path: Path, scan: Scan) -> np.ndarray:

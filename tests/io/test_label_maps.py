@@ -33,7 +33,9 @@ def test_labels_overlay_a_nifti_source(tmp_path, path, axes, steps, unit):
     np.testing.assert_array_equal(written.dataobj, np.asarray(source.dataobj) // 80, strict=True)
     np.testing.assert_allclose(written.affine, source.affine)
     assert written.header.get_xyzt_units()[0] == unit
-    assert np.array_equal(read_label_map(path, scan.geometry), scan.image // 80)
+    labels = read_label_map(path, scan.geometry)
+    assert np.array_equal(labels, scan.image // 80)
+    assert labels.transpose(2, 0, 1).flags.c_contiguous
 
 
 def test_labels_overlay_oblique_nrrd_and_metaimage_sources(tmp_path, path):
