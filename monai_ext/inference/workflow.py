@@ -35,6 +35,7 @@ MODEL_KEYS = (
 )
 # Groups whose keys are the user's to choose.
 FREE_GROUPS = ("_meta_", "lesions", "streams")
+JSON_WORDS = ("true", "false", "null")
 
 
 def _callers(kind: type[Caller]) -> Iterator[Caller]:
@@ -65,12 +66,22 @@ def start_run(root: str) -> None:
     """Have errors shown in one line, and refuse a setting that nothing reads: a misspelling."""
     show_input_errors_in_one_line()
     atexit.register(gc.freeze)  # Saves a last search of every object.
+    _read_json_words(next(_callers(ConfigParser)))
     config = running_config()
     bases = [path for name in BASE_CONFIGS if (path := Path(root, "configs", name)).is_file()]
     known = {key for path in bases for key in _settings(ConfigParser.load_config_file(path))}
     known |= {"_meta_", "finalize", *re.findall(r"[@%]([\w#]+)", json.dumps(config))}
     if unknown := [key for key in _settings(config) if key not in known]:
         raise InputError(f"unknown setting {', '.join(unknown)}; check the spelling")
+
+
+def _read_json_words(parser: ConfigParser) -> None:
+    """MONAI's command line knows only Python's spelling, and the text ``false`` counts as true."""
+    items = parser.ref_resolver.items.items()
+    texts = {key: text for key, item in items if isinstance(text := item.get_config(), str)}
+    if words := {key: json.loads(text) for key, text in texts.items() if text in JSON_WORDS}:
+        parser.update(words)
+        parser.parse()
 
 
 def _settings(config: Mapping[str, Any]) -> Iterator[str]:

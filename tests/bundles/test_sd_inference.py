@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import pytest
 import torch
-from monai.bundle import ckpt_export, create_workflow, verify_net_in_out
+from monai.bundle import ckpt_export, create_workflow, run, verify_net_in_out
 
 from monai_ext.cli import main
 from monai_ext.data.phantom import simulate_eye
@@ -117,3 +117,11 @@ def test_a_copy_without_weights_fails_in_one_line_through_both_interfaces(tmp_pa
     assert run.returncode == 1
     assert run.stderr.splitlines()[-1] == line
     assert "Traceback" not in run.stderr
+
+
+def test_the_bundle_runner_takes_false_and_null_as_json_spells_them(tmp_path):
+    write_label_map(scan := tmp_path / "eye.nii.gz", EYE.scan.image, EYE.scan.geometry)
+    places = {"dataset_dir": str(scan), "output_dir": str(tmp_path / "out")}
+    run(config_file=INFERENCE, report="false", lesion_bundle="null", **places)
+    assert (tmp_path / "out" / "eye" / "measurements.json").is_file()
+    assert not (tmp_path / "out" / "eye" / "report.html").exists()
