@@ -63,11 +63,15 @@ def settings_hash() -> str:
 
 
 def start_run(root: str) -> None:
-    """Have errors shown in one line, and refuse a setting that nothing reads: a misspelling."""
+    """Have errors shown in one line, and check the running config's settings."""
     show_input_errors_in_one_line()
     atexit.register(gc.freeze)  # Saves a last search of every object.
     _read_json_words(next(_callers(ConfigParser)))
-    config = running_config()
+    check_settings(running_config(), root)
+
+
+def check_settings(config: Mapping[str, Any], root: str | Path) -> None:
+    """Refuse a setting that nothing in the config, or its bundle's, reads: a misspelling."""
     bases = [path for name in BASE_CONFIGS if (path := Path(root, "configs", name)).is_file()]
     known = {key for path in bases for key in _settings(ConfigParser.load_config_file(path))}
     known |= {"_meta_", "finalize", *re.findall(r"[@%]([\w#]+)", json.dumps(config))}

@@ -13,6 +13,7 @@ from monai_ext.engines.trainer import ObjectiveTrainer
 from monai_ext.experiments.protocol import SHIPPED, merge_overlays, read_protocol
 from monai_ext.experiments.runner import run_experiment
 from monai_ext.inference.bundles import build, find_bundle, load_segmenter
+from monai_ext.inference.workflow import check_settings
 from tests.bundles.test_sd_training import TINY_NETWORK, eyes
 
 TINY = {"train_cases": eyes(3, 0), "val_cases": [], "epochs": 2, "steps_per_epoch": 1}
@@ -89,9 +90,10 @@ def test_every_shipped_experiment_has_distinct_and_complete_configs(path):
     folders, configs = [find_bundle(protocol.bundle) / "configs"], []
     for condition in protocol.conditions.values():
         for method in protocol.methods.values():
+            training = merge_overlays(["train.json", *protocol.base, *condition, *method], folders)
+            check_settings(training, folders[0].parent)
             for test in protocol.tests.values():
-                overlays = ["train.json", *protocol.base, *condition, *method, *test]
-                configs.append(json.dumps(merge_overlays(overlays, folders)))
+                configs.append(json.dumps(merge_overlays([training, *test], folders)))
     assert len(set(configs)) == len(configs)
 
 
