@@ -44,7 +44,10 @@ class Muon(torch.optim.AdamW):
         weights = list(params)
         others = [weight for weight in weights if not _mixes_space_and_channels(weight)]
         kernels = [weight for weight in weights if _mixes_space_and_channels(weight)]
-        groups = [{"params": others}, {"params": kernels, "momentum": momentum}]
+        groups: list[dict[str, Any]] = [
+            {"params": others},
+            {"params": kernels, "momentum": momentum},
+        ]
         super().__init__(groups, foreach=True, **adamw_settings)
 
     @torch.no_grad()
