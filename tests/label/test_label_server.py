@@ -133,7 +133,7 @@ def save(server, name, labels, like, segments):
 
 
 def train(server, model):
-    server.client.train_start(model, {"max_epochs": 1, "steps_per_epoch": 3})
+    server.client.train_start(model, {"max_epochs": 1, "steps_per_epoch": 40})
     while (task := server.client.train_status())["status"] in ("SUBMITTED", "RUNNING"):
         time.sleep(0.5)
     assert task["status"] == "DONE", "\n".join(task["details"])

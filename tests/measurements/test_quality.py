@@ -147,9 +147,9 @@ def test_real_scans_pass_only_the_right_way_up(real_data):
 def test_a_wide_stretch_without_a_sure_bm_is_not_measured_even_under_fluid(swollen_eye):
     scan, truth = swollen_eye
     uncertainty = truth.uncertainty_rows.copy()
-    uncertainty[-1, :200] = uncertainty[-1, 220] = np.median(truth.rows[-1] - truth.rows[0]) / 2
+    uncertainty[-1, :80] = uncertainty[-1, 100] = np.median(truth.rows[-1] - truth.rows[0]) / 2
     screened, quality = screen(scan, replace(truth, uncertainty_rows=uncertainty))
-    assert not quality.valid[:200].any()
-    assert quality.valid[200:].all()
-    assert truth.lesions[:, :200].any()
-    assert not screened.lesions[:, :200].any()
+    assert not quality.valid[:80].any()
+    assert quality.valid[80:].all()
+    assert truth.lesions[:, :80].any()
+    assert not screened.lesions[:, :80].any()
