@@ -6,8 +6,9 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import torch
-from matplotlib import rc_context
+from matplotlib import colormaps, rc_context
 from matplotlib.figure import Figure
+from matplotlib.ticker import LogFormatter
 from monai.networks.utils import eval_mode
 from sklearn.decomposition import PCA
 
@@ -57,10 +58,14 @@ def _curves(runs: Sequence[Run]) -> Figure:
     for run, pair in zip(runs, panels, strict=True):
         curves = run.curves()
         for panel, kind in zip(pair, ("loss", "weight"), strict=True):
+            panel.set_prop_cycle(color=colormaps["tab20"](range(20)))
             for term in sorted(labels_of(kind, [curves])):
                 panel.plot(*zip(*sorted(curves[f"{kind}/{term}"].items()), strict=True), label=term)
             panel.set(title=run.name, xlabel="epoch", ylabel=kind, yscale="log")
-            panel.legend(fontsize="xx-small", ncols=2)
+            # The default labels are TeX, which is off so that users' names stay text.
+            panel.yaxis.set_major_formatter("{x:g}")
+            panel.yaxis.set_minor_formatter(LogFormatter())
+            panel.legend(fontsize="x-small", loc="upper left", bbox_to_anchor=(1, 1))
     return figure
 
 
