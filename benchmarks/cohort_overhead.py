@@ -18,10 +18,10 @@ import nibabel
 import numpy as np
 
 from monai_ext.cohort.runner import CohortRunner
-from monai_ext.data.phantom import simulate_eye
 from monai_ext.geometry import Spacing
 from monai_ext.io.discovery import find_scans
 from monai_ext.io.label_maps import label_grid
+from monai_ext.simulator.eye import simulate_eye
 from monai_ext.volume import Scan, Segmentation
 
 

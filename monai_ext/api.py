@@ -158,7 +158,7 @@ def compare(results: Paths, output_dir: str | Path, *, scans: Paths = ()) -> Pat
 
 def demo(output_dir: str | Path) -> list[Outcome]:
     """Simulate an eye with edema as ``simulated_eye.nii.gz``, and segment it like any scan."""
-    from monai_ext.data.phantom import simulate_eye
+    from monai_ext.simulator.eye import simulate_eye
 
     scan = simulate_eye(shape=DEMO_SHAPE, spacing=DEMO_SPACING, lesions=("IRF", "SRF")).scan
     path = Path(output_dir) / "simulated_eye.nii.gz"

@@ -283,7 +283,7 @@ def _mlflow(**options: Any) -> None:
 
 
 def _label(**options: Any) -> None:
-    from monai_ext.label.serving import serve
+    from monai_ext.label_server.serving import serve
 
     serve(**options)
 

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from monai_ext.data.phantom import SimulatedEye, simulate_eye
 from monai_ext.geometry import Geometry, Spacing
 from monai_ext.io.label_maps import write_label_map
+from monai_ext.simulator.eye import SimulatedEye, simulate_eye
 
 SIZES = {
     "B-scan": ((496, 768, 1), Spacing(3.87, 11.33, 123.0)),

@@ -10,7 +10,7 @@ import torch
 
 from benchmarks.speed.inputs import Inputs
 from benchmarks.speed.timing import header, row, seconds
-from monai_ext.data.public import simulated_cases
+from monai_ext.data.phantom import simulated_cases
 from monai_ext.inference.bundles import build, load_bundle
 
 STEPS = 16

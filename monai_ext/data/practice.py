@@ -4,7 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
-from monai_ext.data.public import simulated_cases
+from monai_ext.data.phantom import simulated_cases
 from monai_ext.io.atomic import new_folder
 from monai_ext.io.label_maps import write_label_map
 

@@ -1,23 +1,15 @@
-"""Cases from public data sets as they are distributed, and from the simulator."""
+"""Cases from public data sets as they are distributed."""
 
 import csv
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
-
-import numpy as np
 
 from monai_ext.data.cases import Case, DukeCase, FileCase, MaskFile
 from monai_ext.data.layouts import read_folder
-from monai_ext.data.phantom import simulate_eye
 from monai_ext.errors import InputError
-from monai_ext.geometry import Spacing
-from monai_ext.schemes import LAYERS
-from monai_ext.volume import Annotation, Scan
 
 WET_SCAN_WEIGHT = 3.0
 HEALTHY = "acontrol"
-SIMULATED_LESIONS = ("IRF", "SRF", "PED", "SHRM")
 
 
 def duke_cases(
@@ -100,53 +92,3 @@ def retouch_cases(folder: str | Path, *, devices: Sequence[str], every: int = 1)
             raise InputError(f"{folder}: no graded volume lies in a folder named after {device}")
         cases += [entry.case() for entry in own[::every]]
     return cases
-
-
-@dataclass(frozen=True, kw_only=True)
-class SimulatedCase(Case):
-    """A simulated eye with a random choice of lesions, labelled exactly or not at all."""
-
-    seed: int
-    shape: tuple[int, ...]
-    spacing: Spacing
-    labelled: bool = True
-
-    @property
-    def name(self) -> str:
-        return self.patient
-
-    @property
-    def graded_parts(self) -> set[str]:
-        return {LAYERS, *SIMULATED_LESIONS} if self.labelled else set()
-
-    def load(self) -> tuple[Scan, Annotation]:
-        chances = np.random.default_rng(self.seed).random(4)
-        lesions = np.array(SIMULATED_LESIONS)[chances < (0.7, 0.6, 0.5, 0.3)].tolist()
-        height, width, depth = self.shape
-        eye = simulate_eye(
-            shape=(height, width, depth), spacing=self.spacing, lesions=lesions, seed=self.seed
-        )
-        return eye.scan, eye.annotation if self.labelled else Annotation()
-
-
-def simulated_cases(
-    count: int,
-    *,
-    first_seed: int = 100,
-    shape: Sequence[int] = (496, 512, 9),
-    spacing_um: Sequence[float] = (3.87, 11.7, 250.0),
-    labelled: bool = True,
-    weight: float = 1.0,
-) -> list[Case]:
-    """Simulated eyes with consecutive seeds."""
-    return [
-        SimulatedCase(
-            patient=f"simulated-{seed}",
-            seed=seed,
-            shape=tuple(shape),
-            spacing=Spacing(*spacing_um),
-            labelled=labelled,
-            weight=weight,
-        )
-        for seed in range(first_seed, first_seed + count)
-    ]

@@ -19,7 +19,7 @@ SMALL = {
 
 def eyes(count, first_seed):
     return {
-        "_target_": "monai_ext.data.public.simulated_cases",
+        "_target_": "monai_ext.data.phantom.simulated_cases",
         "count": count,
         "first_seed": first_seed,
         "shape": [64, 48, 4],

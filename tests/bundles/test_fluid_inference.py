@@ -8,12 +8,12 @@ import torch
 from monai.bundle import ckpt_export, create_workflow, verify_net_in_out
 
 from monai_ext.cli import main
-from monai_ext.data.phantom import simulate_eye
 from monai_ext.geometry import Spacing
 from monai_ext.inference.bundles import find_bundle, load_segmenter
 from monai_ext.inference.workflow import MODEL_KEYS
 from monai_ext.io.label_maps import write_label_map
 from monai_ext.metrics.overlap import LesionOverlap
+from monai_ext.simulator.eye import simulate_eye
 from monai_ext.volume import Scan
 
 ROOT = find_bundle("fluid_3d")

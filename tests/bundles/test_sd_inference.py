@@ -10,7 +10,6 @@ import torch
 from monai.bundle import ckpt_export, create_workflow, run, verify_net_in_out
 
 from monai_ext.cli import main
-from monai_ext.data.phantom import simulate_eye
 from monai_ext.geometry import Spacing
 from monai_ext.inference.bundles import build, copy_bundle, find_bundle, load_bundle, load_segmenter
 from monai_ext.inference.workflow import MODEL_KEYS
@@ -18,6 +17,7 @@ from monai_ext.io.label_maps import write_label_map
 from monai_ext.metrics.boundary_error import BoundaryError
 from monai_ext.metrics.overlap import LesionOverlap
 from monai_ext.networks.folding import fold_batch_norms
+from monai_ext.simulator.eye import simulate_eye
 from monai_ext.volume import Scan
 
 ROOT = find_bundle("sd_retinanet")

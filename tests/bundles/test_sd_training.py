@@ -32,7 +32,7 @@ TINY_NETWORK = {
 
 def eyes(count, first_seed, **options):
     shape = {"shape": [128, 48, 4], "spacing_um": [15, 125, 400]}
-    target = "monai_ext.data.public.simulated_cases"
+    target = "monai_ext.data.phantom.simulated_cases"
     return {"_target_": target, "count": count, "first_seed": first_seed, **shape, **options}
 
 

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from monai_ext.data.phantom import PHANTOM_SCHEME, simulate_eye
 from monai_ext.geometry import Spacing
 from monai_ext.io.label_maps import write_label_map
 from monai_ext.schemes import LabelScheme
+from monai_ext.simulator.eye import PHANTOM_SCHEME, simulate_eye
 from monai_ext.volume import Segmentation
 
 VOXEL_NL = 8 * 50 * 400 / 1e6

@@ -8,13 +8,13 @@ from monai_ext.cli import main
 from monai_ext.data.curation import build_datalist, deal_folds
 from monai_ext.data.datalist import Entry, read_datalist
 from monai_ext.data.layouts import read_folder
-from monai_ext.data.phantom import simulate_eye
 from monai_ext.data.spreadsheet import read_spreadsheet
 from monai_ext.errors import InputError
 from monai_ext.geometry import Spacing
 from monai_ext.io.boundary_files import read_boundaries
 from monai_ext.io.label_maps import write_label_map
 from monai_ext.schemes import BOUNDARY_NAMES, HCMS_BOUNDARIES, LabelScheme
+from monai_ext.simulator.eye import simulate_eye
 from monai_ext.topology import layer_map
 
 SCHEME = LabelScheme(["ILM", "BM"], {"fluid": ["ILM", "BM"]})

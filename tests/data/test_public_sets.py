@@ -5,8 +5,9 @@ import pytest
 from PIL import Image
 
 from monai_ext.data.cases import graded_lesions
+from monai_ext.data.phantom import simulated_cases
 from monai_ext.data.prepared import prepare_cases
-from monai_ext.data.public import cirrus_cases, retouch_cases, simulated_cases
+from monai_ext.data.public import cirrus_cases, retouch_cases
 from monai_ext.data.withheld_labels import few_labels, without_labels
 from monai_ext.errors import InputError
 from monai_ext.schemes import LabelScheme

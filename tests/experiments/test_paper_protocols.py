@@ -6,10 +6,10 @@ import pytest
 from scipy.io import savemat
 
 from monai_ext.data.layouts import RETOUCH_VALUES
-from monai_ext.data.phantom import simulate_eye
 from monai_ext.experiments.protocol import SHIPPED, read_protocol
 from monai_ext.experiments.runner import run_experiment
 from monai_ext.schemes import DUKE_BOUNDARIES, HCMS_BOUNDARIES
+from monai_ext.simulator.eye import simulate_eye
 from tests.io.oct_files import write_metaimage, write_vol
 
 SMALL = {

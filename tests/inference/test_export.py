@@ -4,11 +4,11 @@ import pytest
 import torch
 
 from monai_ext.cli import main
-from monai_ext.data.phantom import simulate_eye
 from monai_ext.geometry import Spacing
 from monai_ext.inference.bundles import load_segmenter
 from monai_ext.inference.export import BoundariesAndFactors
 from monai_ext.io.reading import read_scan
+from monai_ext.simulator.eye import simulate_eye
 from monai_ext.volume import Scan
 
 

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 import torch
 
-from monai_ext.data.phantom import simulate_eye
 from monai_ext.inference.window_inferer import RetinaWindowInferer, find_retina, retina_rows
+from monai_ext.simulator.eye import simulate_eye
 from monai_ext.transforms.working_grid import ToWorkingGrid
 
 

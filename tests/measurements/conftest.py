@@ -3,8 +3,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from monai_ext.data.phantom import simulate_eye
 from monai_ext.geometry import Spacing
+from monai_ext.simulator.eye import simulate_eye
 
 
 @pytest.fixture(scope="session")

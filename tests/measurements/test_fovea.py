@@ -3,10 +3,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from monai_ext.data.phantom import simulate_eye
 from monai_ext.errors import InputError
 from monai_ext.geometry import Spacing
 from monai_ext.measurements.summary import measure
+from monai_ext.simulator.eye import simulate_eye
 
 
 @pytest.mark.parametrize("lesions", [(), ("IRF",), ("IRF", "SRF", "PED", "SHRM")])

@@ -3,10 +3,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from monai_ext.data.phantom import simulate_eye
 from monai_ext.measurements.change import Visit
 from monai_ext.measurements.summary import measure
 from monai_ext.schemes import LabelScheme
+from monai_ext.simulator.eye import simulate_eye
 from monai_ext.volume import Segmentation
 
 

@@ -15,13 +15,13 @@ import torch
 from PIL import Image
 
 import monai_ext
-from monai_ext.data.phantom import simulate_eye
 from monai_ext.inference.bundles import copy_bundle, load_segmenter
 from monai_ext.io.label_maps import write_label_map
 from monai_ext.io.reading import read_scan
-from monai_ext.label.ranking import doubt
-from monai_ext.label.segments import flatten
+from monai_ext.label_server.ranking import doubt
+from monai_ext.label_server.segments import flatten
 from monai_ext.schemes import DUKE_BOUNDARIES
+from monai_ext.simulator.eye import simulate_eye
 from monai_ext.volume import Segmentation
 
 MONAILabelClient = pytest.importorskip("monailabel.client").MONAILabelClient

@@ -1,11 +1,11 @@
 import pytest
 import torch
 
+from monai_ext.data.phantom import simulated_cases
 from monai_ext.data.prepared import prepare_cases
-from monai_ext.data.public import simulated_cases
-from monai_ext.engines.sd_objective import SDObjective
 from monai_ext.networks.backbones import CompactUNet
 from monai_ext.networks.sd_retinanet import SDRetinaNet
+from monai_ext.objectives.sd_retinanet import SDObjective
 from monai_ext.schemes import LabelScheme
 
 BOUNDARIES = ["ILM", "IS/OS", "BM"]

@@ -12,10 +12,10 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from monai_ext.errors import InputError
-from monai_ext.label.installation import make_monailabel_importable, missing_library
+from monai_ext.label_server.installation import make_monailabel_importable, missing_library
 
 if TYPE_CHECKING:
-    from monai_ext.label.retina_app import RetinaApp
+    from monai_ext.label_server.retina_app import RetinaApp
 
 HOST = "127.0.0.1"
 
@@ -71,7 +71,7 @@ def _run(listener: socket.socket) -> None:
         from monailabel.endpoints import train
         from monailabel.interfaces.utils.app import app_instance
 
-        from monai_ext.label.web import build_api
+        from monai_ext.label_server.web import build_api
     except ModuleNotFoundError as error:
         raise missing_library(error.name) from error
 

@@ -6,18 +6,18 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from monai_ext.data.phantom import PHANTOM_SCHEME, simulate_eye
 from monai_ext.errors import InputError
 from monai_ext.io.label_maps import write_label_map
 from monai_ext.io.reading import read_scan
-from monai_ext.label import retraining
-from monai_ext.label.saved_labels import SavedLabels
-from monai_ext.label.segments import editor_labels, flatten
-from monai_ext.label.served_model import OUTCOME, Outcome, Proposal, ServedModel
-from monai_ext.label.splits import Sides, deal_patients, split_patients
-from monai_ext.label.studies import Studies, content_key
-from monai_ext.label.workspace import open_workspace
+from monai_ext.label_server import retraining
+from monai_ext.label_server.saved_labels import SavedLabels
+from monai_ext.label_server.segments import editor_labels, flatten
+from monai_ext.label_server.served_model import OUTCOME, Outcome, Proposal, ServedModel
+from monai_ext.label_server.splits import Sides, deal_patients, split_patients
+from monai_ext.label_server.studies import Studies, content_key
+from monai_ext.label_server.workspace import open_workspace
 from monai_ext.schemes import LabelScheme
+from monai_ext.simulator.eye import PHANTOM_SCHEME, simulate_eye
 
 VALUES = editor_labels(PHANTOM_SCHEME)
 FILES = ("ann/right.nii", "ann/2026/left.nii", "bob/only.nii", "loose.nii")

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from monai_ext.data.phantom import PHANTOM_SCHEME, simulate_eye
 from monai_ext.errors import InputError
 from monai_ext.geometry import Spacing
 from monai_ext.schemes import BOUNDARY_NAMES
+from monai_ext.simulator.eye import PHANTOM_SCHEME, simulate_eye
 
 SMALL = (160, 96, 9)
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from monai_ext.inference.bundles import build, find_bundle, load_bundle, load_segmenter
 from monai_ext.inference.segmenter import Segmenter
-from monai_ext.label.workspace import Record, versions
+from monai_ext.label_server.workspace import Record, versions
 from monai_ext.measurements.quality import Quality, screen
 from monai_ext.schemes import LabelScheme
 from monai_ext.volume import Scan, Segmentation

@@ -5,9 +5,9 @@ from collections.abc import Mapping, Set
 from typing import NamedTuple
 
 from monai_ext.errors import InputError
-from monai_ext.label.saved_labels import SavedLabels
-from monai_ext.label.served_model import ServedModel, read_runs
-from monai_ext.label.studies import content_key
+from monai_ext.label_server.saved_labels import SavedLabels
+from monai_ext.label_server.served_model import ServedModel, read_runs
+from monai_ext.label_server.studies import content_key
 from monai_ext.schemes import LAYERS
 
 PATIENTS_PER_HELD_OUT = 5

@@ -9,7 +9,12 @@ from collections.abc import Collection, Sequence
 import numpy as np
 
 from monai_ext.errors import InputError
-from monai_ext.label.segments import CHECKED_LAYERS, CHECKED_LESIONS, anatomy_labels, editor_labels
+from monai_ext.label_server.segments import (
+    CHECKED_LAYERS,
+    CHECKED_LESIONS,
+    anatomy_labels,
+    editor_labels,
+)
 from monai_ext.layer_maps import boundaries_from_layer_map
 from monai_ext.schemes import LabelScheme
 from monai_ext.volume import Annotation, LesionGrading

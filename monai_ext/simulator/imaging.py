@@ -8,7 +8,7 @@ RPE's bright band.
 import numpy as np
 from scipy import ndimage
 
-from monai_ext.data.phantom_anatomy import Anatomy, Span
+from monai_ext.simulator.anatomy import Anatomy, Span
 
 # The level below each boundary, from the nerve fibre layer to the choroid.
 LAYER_LEVELS = (140, 92, 102, 70, 86, 52, 55, 108, 172, 150, 92)

@@ -12,11 +12,11 @@ from monai_ext.errors import InputError
 from monai_ext.geometry import Geometry
 from monai_ext.io.label_maps import read_label_map, write_label_map
 from monai_ext.io.source import ScanSource
-from monai_ext.label.grading import bscans_with_layers, grade, updated
-from monai_ext.label.segments import flatten_as, relabel
-from monai_ext.label.served_model import Proposal
-from monai_ext.label.studies import Studies, content_key
-from monai_ext.label.workspace import Record, next_version, versions
+from monai_ext.label_server.grading import bscans_with_layers, grade, updated
+from monai_ext.label_server.segments import flatten_as, relabel
+from monai_ext.label_server.served_model import Proposal
+from monai_ext.label_server.studies import Studies, content_key
+from monai_ext.label_server.workspace import Record, next_version, versions
 from monai_ext.schemes import LAYERS, LabelScheme
 from monai_ext.volume import Annotation
 

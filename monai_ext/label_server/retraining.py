@@ -12,11 +12,11 @@ from monai_ext.engines.evaluator import CaseEvaluator
 from monai_ext.errors import InputError
 from monai_ext.inference.bundles import build, load_trained
 from monai_ext.io.reading import read_scan
-from monai_ext.label.saved_labels import SavedLabels
-from monai_ext.label.served_model import OUTCOME, Outcome, Run, ServedModel
-from monai_ext.label.splits import Sides, split_patients
-from monai_ext.label.studies import content_key
-from monai_ext.label.workspace import next_version
+from monai_ext.label_server.saved_labels import SavedLabels
+from monai_ext.label_server.served_model import OUTCOME, Outcome, Run, ServedModel
+from monai_ext.label_server.splits import Sides, split_patients
+from monai_ext.label_server.studies import content_key
+from monai_ext.label_server.workspace import next_version
 
 CONFIGS = ("train.json", "finetune.json")
 

@@ -11,11 +11,11 @@ from pydantic import BaseModel
 
 from monai_ext.errors import InputError, writing_to
 from monai_ext.io.reading import read_scan
-from monai_ext.label.editor_files import read_upload, write_nrrd
-from monai_ext.label.saved_labels import LABEL, SavedLabels
-from monai_ext.label.segments import editor_labels
-from monai_ext.label.served_model import ServedModel
-from monai_ext.label.studies import stamp
+from monai_ext.label_server.editor_files import read_upload, write_nrrd
+from monai_ext.label_server.saved_labels import LABEL, SavedLabels
+from monai_ext.label_server.segments import editor_labels
+from monai_ext.label_server.served_model import ServedModel
+from monai_ext.label_server.studies import stamp
 
 FINAL = DefaultLabelTag.FINAL.value
 

@@ -15,13 +15,13 @@ from pydantic import BaseModel
 from monai_ext.errors import InputError, writing_to
 from monai_ext.io.label_maps import write_label_map
 from monai_ext.io.reading import read_scan
-from monai_ext.label.editor_files import write_nrrd
-from monai_ext.label.ranking import Ranking
-from monai_ext.label.retraining import TrainingOptions, retrain
-from monai_ext.label.saved_labels import SavedLabels
-from monai_ext.label.segments import anatomy_labels, flatten_as
-from monai_ext.label.served_model import ServedModel, read_runs
-from monai_ext.label.studies_datastore import StudiesDatastore
+from monai_ext.label_server.editor_files import write_nrrd
+from monai_ext.label_server.ranking import Ranking
+from monai_ext.label_server.retraining import TrainingOptions, retrain
+from monai_ext.label_server.saved_labels import SavedLabels
+from monai_ext.label_server.segments import anatomy_labels, flatten_as
+from monai_ext.label_server.served_model import ServedModel, read_runs
+from monai_ext.label_server.studies_datastore import StudiesDatastore
 
 Request = dict[str, Any]
 

@@ -8,9 +8,9 @@ from pathlib import Path
 from monai_ext.errors import InputError
 from monai_ext.io.reading import read_scan
 from monai_ext.io.source import ScanSource
-from monai_ext.label.served_model import ServedModel
-from monai_ext.label.studies import stamp
-from monai_ext.label.workspace import Record
+from monai_ext.label_server.served_model import ServedModel
+from monai_ext.label_server.studies import stamp
+from monai_ext.label_server.workspace import Record
 from monai_ext.measurements.appearance import judge_appearance
 from monai_ext.transforms.working_grid import USUAL_FIELD_UM
 from monai_ext.volume import Scan, Segmentation

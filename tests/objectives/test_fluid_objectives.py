@@ -2,8 +2,8 @@ import pytest
 import torch
 from torch.nn import functional
 
-from monai_ext.engines.fluid_objectives import MutualLearning, UncertaintyAwareMeanTeacher
 from monai_ext.networks.fluid_net import Architecture, FluidNet
+from monai_ext.objectives.fluid import MutualLearning, UncertaintyAwareMeanTeacher
 
 TINY = Architecture(channels=(4, 8), encoder_blocks=(1, 1), decoder_blocks=(1,), dropout=0)
 

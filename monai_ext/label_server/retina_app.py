@@ -9,7 +9,7 @@ from monailabel.interfaces.tasks.strategy import Strategy
 
 from monai_ext import __version__
 from monai_ext.errors import InputError, show_input_errors_in_one_line
-from monai_ext.label.label_tasks import (
+from monai_ext.label_server.label_tasks import (
     AnyReadable,
     LeastSure,
     Request,
@@ -17,13 +17,13 @@ from monai_ext.label.label_tasks import (
     Revisit,
     SegmentTask,
 )
-from monai_ext.label.ranking import Ranking
-from monai_ext.label.saved_labels import SavedLabels
-from monai_ext.label.segments import common_scheme, editor_labels
-from monai_ext.label.served_model import ServedModel
-from monai_ext.label.studies import Studies
-from monai_ext.label.studies_datastore import StudiesDatastore
-from monai_ext.label.workspace import open_workspace
+from monai_ext.label_server.ranking import Ranking
+from monai_ext.label_server.saved_labels import SavedLabels
+from monai_ext.label_server.segments import common_scheme, editor_labels
+from monai_ext.label_server.served_model import ServedModel
+from monai_ext.label_server.studies import Studies
+from monai_ext.label_server.studies_datastore import StudiesDatastore
+from monai_ext.label_server.workspace import open_workspace
 
 NOTHING_GRADED = (
     "The label is kept, but nothing in it is graded, so it will not train a model. "

@@ -4,8 +4,14 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from monai_ext.errors import InputError
-from monai_ext.label.grading import bscans_with_layers, grade, updated
-from monai_ext.label.segments import anatomy_labels, common_scheme, editor_labels, flatten, relabel
+from monai_ext.label_server.grading import bscans_with_layers, grade, updated
+from monai_ext.label_server.segments import (
+    anatomy_labels,
+    common_scheme,
+    editor_labels,
+    flatten,
+    relabel,
+)
 from monai_ext.schemes import LabelScheme
 from monai_ext.volume import Segmentation
 

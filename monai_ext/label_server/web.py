@@ -18,9 +18,9 @@ from starlette.types import Lifespan
 
 from monai_ext.data.datalist import describe_invalid
 from monai_ext.errors import InputError
-from monai_ext.label.retina_app import RetinaApp
-from monai_ext.label.retraining import TrainingOptions
-from monai_ext.label.splits import split_patients
+from monai_ext.label_server.retina_app import RetinaApp
+from monai_ext.label_server.retraining import TrainingOptions
+from monai_ext.label_server.splits import split_patients
 
 POLL_S = 0.2
 

@@ -7,7 +7,7 @@ from pydantic import BaseModel, ValidationError
 
 from monai_ext.errors import InputError, writing_to
 from monai_ext.io.atomic import write_at_once
-from monai_ext.label.segments import editor_labels
+from monai_ext.label_server.segments import editor_labels
 from monai_ext.schemes import LabelScheme
 
 

@@ -1,0 +1,1 @@
+"""One training step for each method: from a batch to named loss terms."""

@@ -1,0 +1,1 @@
+"""Simulated eyes with exact labels."""
