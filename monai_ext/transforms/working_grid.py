@@ -10,9 +10,10 @@ from torch import Tensor
 from torch.nn import functional
 
 from monai_ext.geometry import rescale_coordinates
+from monai_ext.margins import remove_margins
 from monai_ext.schemes import LabelScheme
 from monai_ext.topology import confine_lesion_map, order_boundaries
-from monai_ext.volume import WHITE, Scan, Segmentation
+from monai_ext.volume import Scan, Segmentation
 
 # These size the working grid of a scan without spacing. No measurement ever uses them.
 USUAL_FIELD_UM = (1920.0, 6000.0)
@@ -46,18 +47,6 @@ def resize_bscans(bscans: Tensor, size: Sequence[int]) -> Tensor:
     return functional.interpolate(bscans, size=tuple(size), mode="bilinear", antialias=True)
 
 
-def remove_wedges(bscan: np.ndarray) -> np.ndarray:
-    """Black out the white margins that registration leaves above and below a B-scan ``(H, W)``."""
-    if max(bscan[0].max(), bscan[-1].max()) < WHITE:
-        return bscan
-    cleared = bscan.copy()
-    for from_edge in (cleared, cleared[::-1]):
-        white = from_edge >= WHITE
-        depth = np.append(white.any(axis=1), False).argmin()
-        from_edge[:depth] *= ~np.logical_and.accumulate(white[:depth], axis=0)
-    return cleared
-
-
 def normalise_levels(bscan: np.ndarray) -> np.ndarray:
     """Give a uint8 B-scan the working contrast, whatever the device's and the scan's brightness."""
     counts = np.bincount(bscan[::2, ::2].ravel(), minlength=256)
@@ -70,7 +59,7 @@ def normalise_levels(bscan: np.ndarray) -> np.ndarray:
 
 
 def _resample(bscan: np.ndarray, size: Sequence[int]) -> np.ndarray:
-    cleared = torch.from_numpy(np.require(remove_wedges(bscan), requirements=["C", "W"]))
+    cleared = torch.from_numpy(np.require(remove_margins(bscan), requirements=["C", "W"]))
     return normalise_levels(resize_bscans(cleared[None, None], size)[0, 0].numpy())
 
 
