@@ -16,7 +16,7 @@ from scipy import ndimage
 from monai_ext.data.cases import DukeCase
 from monai_ext.geometry import Geometry, Spacing, rescale_coordinates
 from monai_ext.inference.bundles import load_segmenter
-from monai_ext.transforms.working_grid import remove_wedges
+from monai_ext.margins import remove_margins
 from monai_ext.volume import Scan
 
 AXIAL_UM, LATERAL_UM = 3.87, 11.33
@@ -84,7 +84,7 @@ def main() -> None:
         scan, annotation = DukeCase(patient=path.stem, scan=path).load()
         rows = np.stack(list(annotation.boundaries.values()))
         graded = np.flatnonzero(np.isfinite(rows).any(axis=(0, 1)))
-        pairs += [(remove_wedges(scan.image[..., bscan]), rows[..., bscan]) for bscan in graded]
+        pairs += [(remove_margins(scan.image[..., bscan]), rows[..., bscan]) for bscan in graded]
     for name, change in CHANGES.items():
         errors_um = []
         for original in pairs:
