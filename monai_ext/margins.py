@@ -1,17 +1,162 @@
-"""The blank margins that registration and export leave around a B-scan."""
+"""The blank margins that registration and export leave around a B-scan.
+
+Padding is whole rows or columns of one grey level. Inside it, registration leaves white wedges,
+which dimming turns grey. The picture between them is convex, so every margin, at the sides too,
+is reached by going straight down from the top edge or straight up from the bottom edge.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from scipy import ndimage
 
-from monai_ext.volume import WHITE
+# Mean departures from one grey level: of a blank line, and of one that JPEG has made ring.
+BLANK_NOISE, RINGING_NOISE = 1.5, 6.0
+# A margin is at least this many grey levels above the background.
+MIN_CONTRAST = 24
+# Shares of that contrast by which its pixels depart from its level: as a rule, and near its edge.
+FLAT_SHARE, RINGING_SHARE = 0.05, 0.22
+# A margin has this share of flat pixels, and this step to the picture as a share of its contrast.
+# Saturated retina has neither: it is speckled, and it fades.
+MIN_FLATNESS, MIN_STEP = 0.75, 0.3
+MIN_LENGTH = 12
+FRINGE = 2
+# Below this share of neighbours that differ, the image is a drawing, where flat is not blank.
+MIN_SPECKLE = 0.02
+
+
+class ImagedRows(NamedTuple):
+    """In each column, rows from `first` up to but not including `stop` lie between the margins."""
+
+    first: np.ndarray
+    stop: np.ndarray
 
 
 def remove_margins(bscan: np.ndarray) -> np.ndarray:
-    """Black out the white margins that registration leaves above and below a B-scan ``(H, W)``."""
-    if max(bscan[0].max(), bscan[-1].max()) < WHITE:
+    """Black out the margins of a uint8 B-scan ``(H, W)``. One that has none is not copied."""
+    first, stop = imaged_rows(bscan)
+    above, below = int(first.max()), int(stop.min())
+    if above == 0 and below == len(bscan):
         return bscan
     cleared = bscan.copy()
-    for from_edge in (cleared, cleared[::-1]):
-        white = from_edge >= WHITE
-        depth = np.append(white.any(axis=1), False).argmin()
-        from_edge[:depth] *= ~np.logical_and.accumulate(white[:depth], axis=0)
+    rows = np.arange(len(bscan), dtype=np.int32)[:, None]
+    cleared[:above] *= rows[:above] >= first
+    cleared[below:] *= rows[below:] < stop
     return cleared
+
+
+def imaged_rows(bscan: np.ndarray) -> ImagedRows:
+    """Where a uint8 B-scan ``(H, W)`` holds a picture; in a blank column, ``first >= stop``."""
+    height, width = bscan.shape
+    depths = np.zeros((2, width), dtype=np.int32)
+    if min(height, width) > MIN_LENGTH:
+        sample = bscan[::8, :-1:8]
+        if np.mean(sample != bscan[::8, 1::8]) > MIN_SPECKLE:
+            depths = _margin_depths(bscan)
+    return ImagedRows(depths[0], height - depths[1])
+
+
+def _margin_depths(bscan: np.ndarray) -> np.ndarray:
+    """How far margins reach from the top and from the bottom, ``(2, W)``."""
+    height, width = bscan.shape
+    background = _background(bscan)
+    (top, bottom, left, right), blank = _padding(bscan, background)
+    depths = np.zeros((2, width), dtype=np.int32)
+    inner = bscan[top : height - bottom, left : width - right]
+    if min(inner.shape) > MIN_LENGTH:
+        for depth, padding, view in zip(depths, (top, bottom), (inner, inner[::-1]), strict=True):
+            wedge = _wedge_depths(view, background)
+            depth[left : width - right] = np.where(wedge > 0, wedge + padding + FRINGE, 0)
+        depths = ndimage.maximum_filter1d(depths, 2 * FRINGE + 1)
+    depths = np.maximum(depths, blank[:2, None]).clip(max=height)
+    depths[0, : blank[2]] = depths[0, width - blank[3] :] = height
+    return depths
+
+
+def _background(bscan: np.ndarray) -> int:
+    """A dark grey level of the picture, from pixels that are not in a flat patch."""
+    sample = bscan[:-1:8, ::8]
+    speckled = sample[np.abs(sample.astype(np.int16) - bscan[1::8, ::8]) > 1]
+    return int(np.searchsorted(np.bincount(speckled).cumsum(), 0.2 * speckled.size))
+
+
+def _padding(bscan: np.ndarray, background: int) -> tuple[np.ndarray, np.ndarray]:
+    """Lines at the top, bottom, left and right: those to look behind, and those to black out.
+
+    Dark lines that are only nearly flat may be vitreous, so they are looked behind but kept.
+    """
+    height, width = bscan.shape
+    skipped, blank = np.zeros((2, 4), dtype=np.int32)
+    found = True
+    while found:  # One padding may lie inside another.
+        found = False
+        for side in range(4):
+            top, bottom, left, right = skipped
+            inner = bscan[top : height - bottom, left : width - right]
+            if min(inner.shape) <= MIN_LENGTH:
+                break
+            lines = (inner, inner[::-1], inner.T, inner.T[::-1])[side]
+            level = round(float(lines[0].mean()))
+            if np.abs(lines[0].astype(np.int16) - level).mean() > BLANK_NOISE:
+                continue
+            found = True
+            noise = np.abs(lines[:, ::8].astype(np.int16) - level).mean(axis=1)
+            count = max(1, int(_leading(noise <= RINGING_NOISE)))
+            if level >= background + MIN_CONTRAST:
+                blank[side] = skipped[side] + count + FRINGE
+            elif blank[side] == skipped[side]:
+                blank[side] += _leading((lines[:count] == level).all(axis=1))
+            skipped[side] += count
+    return skipped, blank
+
+
+def _wedge_depths(picture: np.ndarray, background: int) -> np.ndarray:
+    """How far a flat, bright margin reaches down each column from row 0."""
+    height, width = picture.shape
+    depths = np.zeros(width, dtype=np.int32)
+    level = _margin_level(picture, background)
+    if level is None:
+        return depths
+    contrast = level - background
+    departures = np.abs(np.arange(256) - level).astype(np.uint8)
+    ringing = int(RINGING_SHARE * contrast)
+    columns = np.flatnonzero(departures[picture[0]] <= ringing)
+    for reach in (height // 8, height // 3, height):  # Most margins are shallow.
+        strip = picture[:reach, columns]
+        departure = np.maximum(strip, level) - np.minimum(strip, level)
+        near = _leading(departure <= ringing)
+        if (near < reach - 1).all():
+            break
+    flat = departure <= FLAT_SHARE * contrast
+    core = _leading(flat)
+    flat_count = (flat & (np.arange(reach)[:, None] < near)).sum(axis=0)
+    # Past its core, a margin goes on where it only rings, but not into bright retina.
+    reached = np.where(2 * (flat_count - core) >= near - core, near, core)
+    step = departure[np.minimum(near + 1, reach - 1), np.arange(len(columns))]
+    sharp = (step > MIN_STEP * contrast) | (near == height)
+
+    starts = np.flatnonzero(np.diff(columns, prepend=-MIN_LENGTH) > FRINGE + 1)
+    lengths = np.diff(starts, append=len(columns))
+    flats, pixels, sharps = np.add.reduceat([flat_count, near - 1, sharp], starts, axis=1)
+    is_margin = (flats >= MIN_FLATNESS * np.maximum(pixels, lengths)) & (3 * sharps >= lengths)
+    is_margin &= (lengths >= MIN_LENGTH) | (np.maximum.reduceat(near, starts) >= 2 * MIN_LENGTH)
+    depths[columns] = reached * np.repeat(is_margin, lengths)
+    return depths
+
+
+def _margin_level(picture: np.ndarray, background: int) -> int | None:
+    """The grey level of the flat, bright stretches of row 0, and of the sides next to it."""
+    left, right = picture[: 2 * MIN_LENGTH, [0, -1]].T
+    edge = np.concatenate([left[::-1], picture[0], right])
+    if edge.max() < background + MIN_CONTRAST:
+        return None
+    windows = np.ascontiguousarray(sliding_window_view(edge, MIN_LENGTH).T)
+    contrast = windows.min(axis=0).astype(np.int16) - background
+    flat = (contrast >= MIN_CONTRAST) & (np.ptp(windows, axis=0) <= 2 * FLAT_SHARE * contrast)
+    return int(np.bincount(windows[:, flat].ravel()).argmax()) if flat.any() else None
+
+
+def _leading(truths: np.ndarray) -> np.ndarray:
+    """How many values along the first axis are true before the first that is not."""
+    return np.where(truths.all(axis=0), len(truths), truths.argmin(axis=0))

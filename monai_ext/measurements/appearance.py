@@ -4,11 +4,14 @@ A B-scan of the retina is a sharp, bright band that runs across a dark image, wi
 vitreous above it and the fading choroid below. Nothing here needs a model or the spacing.
 """
 
-from typing import Literal, NamedTuple
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Literal
 
 import numpy as np
 from scipy.ndimage import binary_dilation, median_filter, uniform_filter1d
 
+from monai_ext.margins import ImagedRows, imaged_rows
 from monai_ext.volume import WHITE
 
 Fault = Literal["no_signal", "not_a_retina", "upside_down"]
@@ -30,18 +33,30 @@ GLOW_EDGE, GLOW_LEVELS = 0.4, np.arange(2, 8)
 MAX_GLOW_ABOVE = 0.02
 
 
-class Appearance(NamedTuple):
-    """Which columns ``(W, D)`` have signal, and what is wrong with the scan as a whole."""
+@dataclass(frozen=True)
+class Appearance:
+    """What a scan's image shows.
+
+    Attributes:
+        signal: ``(W, D)`` bool, the columns that have signal.
+        fault: What is wrong with the scan as a whole.
+        imaged: ``(W, D)`` rows between the margins.
+    """
 
     signal: np.ndarray
     fault: Fault | None
+    imaged: ImagedRows
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter((self.signal, self.fault))
 
 
 def judge_appearance(image: np.ndarray) -> Appearance:
     """Judge a uint8 volume ``(H, W, D)``."""
     height, width, depth = image.shape
+    imaged = ImagedRows(*np.stack([imaged_rows(image[..., index]) for index in range(depth)], -1))
     if min(height, width) < SMALLEST_SIDE:
-        return Appearance(np.zeros((width, depth), dtype=bool), "not_a_retina")
+        return Appearance(np.zeros((width, depth), dtype=bool), "not_a_retina", imaged)
     strip_width = max(1, round(width / STRIPS))
     profiles = _strip_profiles(image, max(1, round(height / LEVELS)), strip_width)
     peaks = profiles.max(axis=2)
@@ -61,7 +76,7 @@ def judge_appearance(image: np.ndarray) -> Appearance:
         fault = "upside_down"
 
     strips = (np.arange(width) // strip_width).clip(max=signal.shape[1] - 1)
-    return Appearance(signal.T[strips] & (np.ptp(image[::3], axis=0) > 0), fault)
+    return Appearance(signal.T[strips] & (np.ptp(image[::3], axis=0) > 0), fault, imaged)
 
 
 def _strip_profiles(image: np.ndarray, tall: int, wide: int) -> np.ndarray:
