@@ -24,6 +24,7 @@ from monai_ext.cohort.provenance import ScanFacts
 from monai_ext.cohort.table import TABLE, read_failures, write_table
 from monai_ext.cohort.writing import write_json
 from monai_ext.errors import InputError, writing_to
+from monai_ext.flags.results import DIFFERENT_WEIGHTS
 from monai_ext.geometry import Eye, Spacing
 from monai_ext.io.atomic import write_at_once
 from monai_ext.io.discovery import find_scans
@@ -145,8 +146,10 @@ def compare(results: Paths, output_dir: str | Path, *, scans: Paths = ()) -> Pat
     check_one_eye(visits)
     weights = [result.provenance.recipe.weights_sha256 for result in stored]
     if len(set(weights)) > 1:
-        flag = "different_weights: The visits were segmented by different models."
-        visits = [visit._replace(measurements=visit.measurements.flagged(flag)) for visit in visits]
+        visits = [
+            visit._replace(measurements=visit.measurements.flagged(DIFFERENT_WEIGHTS))
+            for visit in visits
+        ]
     page = Path(output_dir) / "comparison.html"
     with writing_to(page.parent):
         write_at_once(page, render_comparison(visits))

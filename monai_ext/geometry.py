@@ -10,6 +10,8 @@ from typing import Literal, NamedTuple, TypeVar
 
 import numpy as np
 
+from monai_ext.flags import Flag
+
 Eye = Literal["R", "L"]
 Pattern = Literal["raster", "line", "circle", "radial"]
 Origin = Literal["file", "user", "nominal"]
@@ -50,7 +52,7 @@ class Geometry:
         first_bscan: The end of a raster at which B-scan 0 lies.
         fundus_aligned: False where the file says that a raster's A-scans do not run from left to
             right in the fundus view, so that the image's sides are not nasal and temporal.
-        flags: What a reader should be told, each as ``"snake_case_code: A sentence."``.
+        flags: What a reader should be told.
     """
 
     spacing: Spacing = Spacing()  # noqa: RUF009 (immutable)
@@ -61,7 +63,7 @@ class Geometry:
     bscan_positions_um: tuple[float, ...] | None = None
     first_bscan: Literal["superior", "inferior"] | None = None
     grid: SourceGrid | None = None
-    flags: tuple[str, ...] = ()
+    flags: tuple[Flag, ...] = ()
     fundus_aligned: bool = True
 
 

@@ -12,6 +12,7 @@ from monai_ext.cohort import folder as files
 from monai_ext.cohort.provenance import Provenance, ScanFacts, file_sha256, source_sha256
 from monai_ext.cohort.writing import write_result
 from monai_ext.errors import InputError
+from monai_ext.flags.results import CORRECTED, LESIONS_EXCLUDED
 from monai_ext.io.discovery import find_scans
 from monai_ext.io.label_maps import read_label_map
 from monai_ext.io.source import ScanSource
@@ -82,11 +83,9 @@ def read_result(
     except InputError as error:
         raise InputError(f"{folder}: {error}") from error
     if corrected := ", ".join(provenance.corrected_files):
-        flag = f"corrected: These numbers include a person's changes to {corrected}."
-        measurements = measurements.flagged(flag)
+        measurements = measurements.flagged(CORRECTED(files=corrected))
     if measurements.quality.usable and lesions.max(axis=0)[~measurements.quality.valid].any():
-        flag = "lesions_excluded: Lesions drawn where no whole retina shows are not measured."
-        measurements = measurements.flagged(flag)
+        measurements = measurements.flagged(LESIONS_EXCLUDED)
     return StoredResult(source, Visit(folder.name, scan, segmentation, measurements), provenance)
 
 

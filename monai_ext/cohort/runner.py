@@ -22,6 +22,7 @@ from monai_ext.cohort.ranks import join_ranks
 from monai_ext.cohort.table import write_table
 from monai_ext.cohort.writing import write_result
 from monai_ext.errors import InputError, writing_to
+from monai_ext.flags.results import NO_DICOM_SEG
 from monai_ext.geometry import Eye
 from monai_ext.inference.bundles import find_bundle, load_segmenter
 from monai_ext.io.source import ScanSource
@@ -169,7 +170,7 @@ class CohortRunner(Engine):
             segmentation, quality = screen(scan, segmentation)
             measurements = measure(scan, segmentation, fovea=self.facts.fovea, quality=quality)
             if self.dicom_seg and not dicom_seg:
-                measurements = measurements.flagged("no_dicom_seg: The source is not DICOM.")
+                measurements = measurements.flagged(NO_DICOM_SEG)
             visit = Visit(source.name, scan, segmentation, measurements)
             write_result(folder, source, visit, provenance, report=self.report, dicom_seg=dicom_seg)
         except Exception as error:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from monai_ext.cohort.folder import MEASUREMENTS, find_results, has_unmeasured_edits
+from monai_ext.flags.results import CORRECTIONS_NOT_MEASURED
 from monai_ext.io.atomic import replacing
 from monai_ext.measurements.etdrs import DIAMETERS_MM
 from monai_ext.measurements.thickness import RETINA, RETINA_ABOVE_RPE
@@ -71,7 +72,7 @@ def write_table(output_dir: Path, failures: Mapping[str, str]) -> None:
         try:
             content = json.loads((folder / MEASUREMENTS).read_bytes())
             if has_unmeasured_edits(folder):
-                content["flags"].insert(0, "corrections_not_measured")
+                content["flags"].insert(0, CORRECTIONS_NOT_MEASURED.text(folder.name))
             rows[folder.name] = {"status": "ok", **table_row(content)}
         except (OSError, ValueError, LookupError, TypeError):
             reason = f"{folder / MEASUREMENTS}: is missing or damaged; segment the scan again"

@@ -48,7 +48,7 @@ def write_result(
             "scan": name,
             "weights_sha256": provenance.recipe.weights_sha256,
             "corrected_files": list(provenance.corrected_files),
-            **measurements.to_json(),
+            **measurements.to_json(name),
         }
         write_json(staged / files.MEASUREMENTS, content)
         files.publish(staged, folder, provenance)

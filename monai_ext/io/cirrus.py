@@ -6,6 +6,8 @@ from pathlib import Path
 import numpy as np
 
 from monai_ext.errors import InputError
+from monai_ext.flags.formats import CIRRUS_SPACING
+from monai_ext.flags.scans import OPTIC_DISC_SCAN
 from monai_ext.geometry import Geometry, Spacing
 from monai_ext.io.guards import check_shape
 from monai_ext.io.laterality import eye_named
@@ -42,9 +44,9 @@ def read_cirrus(source: ScanSource) -> StoredScan:
             f"has {size} bytes where a {width}×{depth} cube has {HEIGHT * width * depth}; "
             "export it again"
         )
-    flags = ["spacing_nominal: The file has no spacing. A Cirrus cube's 6×6×2 mm was used."]
+    flags = [CIRRUS_SPACING]
     if re.search(r"(?i)optic[ _-]*disc", name):
-        flags.append("optic_disc_scan: The file's name says that this is not a macular scan.")
+        flags.append(OPTIC_DISC_SCAN)
     eyes = {eye_named(word) for word in re.findall(r"(?i)(?<![^\W_])O[DS](?![^\W_])", name)}
     geometry = Geometry(
         Spacing(DEPTH_UM / HEIGHT, CUBE_SIDE_UM / width, CUBE_SIDE_UM / depth),

@@ -14,6 +14,7 @@ from pydicom.encaps import generate_frames
 from pydicom.pixels import iter_pixels
 
 from monai_ext.errors import InputError
+from monai_ext.flags.scans import SPACING_VARIES, SPACING_WITHOUT_POSITIONS
 from monai_ext.geometry import Eye, Geometry, Pattern, Spacing
 from monai_ext.io.guards import NotAScanError, check_shape, naming_failures
 from monai_ext.io.images import stack_bscans
@@ -151,7 +152,7 @@ def describe_frames(frames: Sequence[Frame]) -> tuple[Geometry, Layout]:
             for values in spacings_mm.T
         )
         if axial_mm is None or lateral_mm is None:
-            flags.append("spacing_varies: The frames differ in their pixel spacing.")
+            flags.append(SPACING_VARIES)
     layout = _lay_out_frames(frames, lateral_mm)
     bscan_mm = layout.step
     if bscan_mm is None and layout.pattern == "raster" and len(frames) > 1:
@@ -159,10 +160,7 @@ def describe_frames(frames: Sequence[Frame]) -> tuple[Geometry, Layout]:
             if value := frames[0].get("PixelMeasuresSequence", keyword):
                 bscan_mm, used = abs(float(value)), keyword
         if bscan_mm:
-            flags.append(
-                f"spacing_without_positions: The B-scans have no positions, so {used} was taken "
-                "as their distance."
-            )
+            flags.append(SPACING_WITHOUT_POSITIONS(keyword=used))
     eyes = {_eye_of(frame) for frame in frames}
     geometry = layout.geometry()
     steps_mm = (axial_mm, lateral_mm, bscan_mm)

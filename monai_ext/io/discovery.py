@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from monai_ext.errors import InputError
+from monai_ext.flags.scans import IMAGES_SKIPPED
 from monai_ext.io import dicom, spectralis
 from monai_ext.io.cirrus import is_cirrus_companion
 from monai_ext.io.guards import NotAScanError, naming_failures
@@ -127,7 +128,7 @@ class _Search:
         series, singles, strays = sort_images([file for file in images if file not in exported])
         yield from (_file_source(file, "images") for file in singles)
         self.skipped += [f"{file}: is unlike the B-scans beside it" for file in strays]
-        flags = (f"images_skipped: {len(strays)} other images in the folder were left out.",)
+        flags = (IMAGES_SKIPPED(count=len(strays)),)
         volumes += [
             ScanSource("", folder, members, "images", None, numbers, flags if strays else ())
             for members, numbers in series

@@ -5,6 +5,8 @@ from collections.abc import Callable
 import numpy as np
 
 from monai_ext.errors import InputError
+from monai_ext.flags import Flag
+from monai_ext.flags.scans import INTENSITY_STRETCHED, INVALID_PIXELS, LINEAR_INTENSITY
 from monai_ext.io.memory_order import contiguous
 
 # Spectralis marks pixels outside the image with the largest float32.
@@ -30,7 +32,7 @@ def linear_to_display(reflectivity: np.ndarray) -> np.ndarray:
     return _convert(reflectivity, lambda bscan: 255 * np.sqrt(np.sqrt(bscan.clip(min=0))))
 
 
-def to_display(bscans: np.ndarray) -> tuple[np.ndarray, tuple[str, ...]]:
+def to_display(bscans: np.ndarray) -> tuple[np.ndarray, tuple[Flag, ...]]:
     """Convert ``(D, H, W)`` of any real type to contiguous uint8, with flags for what was done.
 
     An 8-bit image comes back exactly from 0–1 floats, and from a wider integer range as long as
@@ -38,7 +40,7 @@ def to_display(bscans: np.ndarray) -> tuple[np.ndarray, tuple[str, ...]]:
     """
     if bscans.dtype.kind not in "buif":
         raise InputError(f"holds {bscans.dtype} values; export real intensities")
-    flags: tuple[str, ...] = ()
+    flags: tuple[Flag, ...] = ()
     low, high = float(bscans.min()), float(bscans.max())
     if not (np.abs([low, high]) < INVALID_ABOVE).all():
         valid = np.abs(bscans) < INVALID_ABOVE
@@ -46,18 +48,18 @@ def to_display(bscans: np.ndarray) -> tuple[np.ndarray, tuple[str, ...]]:
             raise InputError("has no finite pixel; export it again")
         low = float(bscans.min(where=valid, initial=np.inf))
         high = float(bscans.max(where=valid, initial=-np.inf))
-        flags += (f"invalid_pixels: {(~valid).sum()} pixels were not finite and count as black.",)
+        flags += (INVALID_PIXELS(count=int((~valid).sum())),)
 
     if bscans.dtype.kind != "f" and 0 <= low < high <= MAX_LABEL:
         raise InputError(f"looks like a label map (values up to {high:.0f}); give the scan itself")
     if bscans.dtype == np.uint8:
         return contiguous(bscans), flags
     if low < -0.25 * high or (1.5 < high < 64 and bscans.dtype.kind == "f"):
-        flags += ("intensity_stretched: The pixels had no usual range and were stretched.",)
+        flags += (INTENSITY_STRETCHED,)
         gain = 255 / (high - low or 1)
         return _convert(bscans, lambda bscan: (bscan - low) * gain), flags
     if high <= 1.5 and _is_linear(bscans):
-        flags += ("linear_intensity: The pixels were linear, so their fourth root was taken.",)
+        flags += (LINEAR_INTENSITY,)
         return linear_to_display(bscans), flags
     if high <= 1.5:
         return _convert(bscans, lambda bscan: bscan * 255), flags

@@ -9,6 +9,7 @@ import scipy.io
 from isal import isal_zlib
 
 from monai_ext.errors import InputError
+from monai_ext.flags.formats import DUKE_SPACING
 from monai_ext.geometry import Geometry, Spacing
 from monai_ext.io.guards import check_complete, check_shape
 from monai_ext.io.source import ScanSource, StoredScan
@@ -18,10 +19,7 @@ DUKE_SHAPE = (496, 768, 61)
 DUKE_GEOMETRY = Geometry(
     Spacing(3.87, 11.33, 123.0),
     spacing_origin="nominal",
-    flags=(
-        "spacing_nominal: The file has no spacing. It has the layout of the Duke DME set, whose "
-        "published spacing was used.",
-    ),
+    flags=(DUKE_SPACING,),
 )
 HEADER_BYTES = 128
 TAG_BYTES = 8

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from monai_ext.errors import InputError
+from monai_ext.flags.scans import EYE_OVERRIDDEN
 from monai_ext.geometry import Eye, Geometry
 from monai_ext.io.cirrus import read_cirrus
 from monai_ext.io.dicom import read_dicom
@@ -77,7 +78,7 @@ def read_scan(
     if user_eye:
         flags = geometry.flags
         if geometry.eye not in (None, user_eye):
-            flags += (f"eye_overridden: The file says {geometry.eye}, but {user_eye} was given.",)
+            flags += (EYE_OVERRIDDEN(stated=geometry.eye, given=user_eye),)
         geometry = replace(geometry, eye=user_eye, eye_origin="user", flags=flags)
     return Scan(image, geometry if offsets is None else _with_gaps(geometry, offsets))
 

@@ -7,6 +7,8 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from monai_ext.flags import Flag
+from monai_ext.flags.scans import BSCANS_MISSING, BSCANS_REORDERED, BSCANS_UNEVEN, RASTER_ROTATED
 from monai_ext.geometry import Geometry, Pattern
 
 PARALLEL_COSINE = np.cos(np.radians(1.5))
@@ -34,12 +36,9 @@ class Layout(NamedTuple):
         """The part of a scan's geometry that the layout decides."""
         flags = []
         if (np.diff(self.order) < 0).any():
-            flags.append("bscans_reordered: The B-scans were put in order of their positions.")
+            flags.append(BSCANS_REORDERED)
         if not self.fundus_aligned:
-            flags.append(
-                "raster_rotated: The B-scans do not run from left to right in the fundus view, so "
-                "nasal and temporal are not the image's sides."
-            )
+            flags.append(RASTER_ROTATED)
         return Geometry(
             pattern=self.pattern,
             first_bscan=self.first_bscan,
@@ -98,14 +97,12 @@ def offsets_of_numbers(numbers: list[int]) -> np.ndarray | None:
     return np.subtract(numbers, numbers[0]) / np.gcd.reduce(steps)
 
 
-def describe_gaps(offsets: np.ndarray) -> tuple[str, ...]:
+def describe_gaps(offsets: np.ndarray) -> tuple[Flag, ...]:
     """A flag for B-scans that are missing or unevenly spaced, if any are."""
     steps = np.diff(offsets)
     if (steps == 1).all():
         return ()
     if (steps % 1 == 0).all() and steps.min() >= 1:
-        return (
-            f"bscans_missing: {(steps - 1).sum():.0f} of {offsets[-1] + 1:.0f} B-scans are "
-            f"missing, the first after B-scan {np.argmax(steps > 1)} (counting from 0).",
-        )
-    return ("bscans_uneven: The B-scans are unevenly spaced, so their own positions count.",)
+        missing, total = int((steps - 1).sum()), int(offsets[-1] + 1)
+        return (BSCANS_MISSING(missing=missing, total=total, after=int(np.argmax(steps > 1))),)
+    return (BSCANS_UNEVEN,)

@@ -6,6 +6,7 @@ from typing import Literal, NamedTuple
 
 import numpy as np
 
+from monai_ext.flags import Flag
 from monai_ext.geometry import Geometry
 
 Format = Literal["cirrus", "dicom", "e2e", "images", "itk", "matlab", "nifti", "vol", "xml"]
@@ -45,7 +46,7 @@ class ScanSource:
         format: Which reader takes it. ``None`` for a file of no known format.
         series: Which series it is, in a file or folder that can hold several.
         numbers: The number in the name of each of a folder's B-scan images.
-        flags: What was noticed while finding it, worded as in `Geometry.flags`.
+        flags: What was noticed while finding it.
         problem: Why it cannot be read, when that is already known. Reading raises this message.
     """
 
@@ -55,7 +56,7 @@ class ScanSource:
     format: Format | None = None
     series: int | None = None
     numbers: tuple[int, ...] = ()
-    flags: tuple[str, ...] = ()
+    flags: tuple[Flag, ...] = ()
     problem: str | None = None
 
 

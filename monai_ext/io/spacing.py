@@ -4,6 +4,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from monai_ext.errors import InputError
+from monai_ext.flags.scans import (
+    GIVE_SPACING,
+    SPACING_IMPLAUSIBLE,
+    SPACING_IN_MICROMETRES,
+    SPACING_MIXED,
+    SPACING_SWAPPED,
+    SPACING_UNUSUAL,
+)
 from monai_ext.geometry import Geometry, Spacing
 
 AXIS_NAMES = ("axial", "lateral", "B-scan")
@@ -12,7 +20,6 @@ PLAUSIBLE_UM = ((0.5, 50.0), (1.0, 250.0), (1.0, 3000.0))
 MAX_EXTENT_UM = 40_000.0
 PLACEHOLDER_UM = 1000.0  # Converters write 1 mm where they know nothing.
 MAX_NATIVE_AXIAL_UM = 5.0
-REMEDY = "Give it with --spacing-um."
 
 
 def keep_plausible(spacing: Spacing, shape: Sequence[int]) -> Spacing:
@@ -50,7 +57,7 @@ def check_file_spacing(geometry: Geometry, shape: Sequence[int]) -> Geometry:
         stated = _divide_by_1000(stated)
         if stated.bscan_um == 1:
             stated = stated._replace(bscan_um=None)
-        flags += ("spacing_in_micrometres: The file's spacing was read as µm, not as mm.",)
+        flags += (SPACING_IN_MICROMETRES,)
     spacing = keep_plausible(stated, shape)
     rejected = [
         f"{name} {value:g} µm"
@@ -58,15 +65,9 @@ def check_file_spacing(geometry: Geometry, shape: Sequence[int]) -> Geometry:
         if value is not None and kept is None
     ]
     if rejected:
-        flags += (
-            f"spacing_implausible: The file's spacing ({', '.join(rejected)}) was not used. "
-            + REMEDY,
-        )
+        flags += (SPACING_IMPLAUSIBLE(stated=", ".join(rejected)),)
     if looks_swapped(spacing):
-        flags += (
-            f"spacing_swapped: The file's axial and lateral spacing ({spacing.axial_um:g} and "
-            f"{spacing.lateral_um:g} µm) seem to be swapped and were not used. {REMEDY}",
-        )
+        flags += (SPACING_SWAPPED(axial_um=spacing.axial_um, lateral_um=spacing.lateral_um),)
         spacing = Spacing(bscan_um=spacing.bscan_um)
     return replace(
         geometry,
@@ -104,12 +105,12 @@ def apply_user_spacing(geometry: Geometry, given: Spacing) -> Geometry:
     flags = [
         flag
         for flag in geometry.flags
-        if not flag.startswith("spacing_") or (kept_from_file and not flag.endswith(REMEDY))
+        if not flag.code.startswith("spacing_") or (kept_from_file and flag.remedy != GIVE_SPACING)
     ]
     if kept_from_file:
-        flags.append("spacing_mixed: The distance between B-scans is not the user's.")
+        flags.append(SPACING_MIXED)
     if looks_swapped(given):
-        flags.append("spacing_unusual: The given axial spacing exceeds the lateral; check both.")
+        flags.append(SPACING_UNUSUAL)
     return replace(
         geometry,
         spacing=spacing,

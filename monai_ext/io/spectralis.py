@@ -13,6 +13,8 @@ from xml.etree import ElementTree
 import numpy as np
 
 from monai_ext.errors import InputError
+from monai_ext.flags import Flag
+from monai_ext.flags.formats import SERIES_INCOMPLETE, SPACING_INCOMPLETE
 from monai_ext.geometry import Pattern, Spacing
 from monai_ext.io.guards import check_complete, check_shape
 from monai_ext.io.images import read_image_files, stack_bscans
@@ -20,7 +22,6 @@ from monai_ext.io.intensity import linear_to_display
 from monai_ext.io.laterality import eye_named
 from monai_ext.io.scan_lines import Layout, lay_out
 from monai_ext.io.source import ScanSource, StoredScan
-from monai_ext.io.spacing import REMEDY
 
 PATTERNS: dict[int, Pattern] = {1: "line", 2: "circle", 5: "radial"}
 VOL_HEADER_BYTES = 2048
@@ -84,9 +85,9 @@ def read_e2e(source: ScanSource) -> StoredScan:
             bscans.append(linear_to_display(linear[None])[0])
     lines = [(*meta["start_pos"], *meta["end_pos"]) for meta in metas]
     layout = _lay_out(lines, first["scan_pattern"])
-    flags = [f"spacing_incomplete: E2E files hold no lateral or B-scan spacing. {REMEDY}"]
+    flags = [SPACING_INCOMPLETE]
     if first["n_bscans"] > len(slices):
-        flags.append(f"series_incomplete: {len(slices)} of {first['n_bscans']} B-scans are there.")
+        flags.append(SERIES_INCOMPLETE(found=len(slices), total=first["n_bscans"]))
     return _stored_scan(stack_bscans(bscans), layout, (first["scale_y"], None, None), side, flags)
 
 
@@ -141,7 +142,7 @@ def _stored_scan(
     layout: Layout,
     spacing_mm: Sequence[float | None],
     side: str | None,
-    flags: Sequence[str] = (),
+    flags: Sequence[Flag] = (),
 ) -> StoredScan:
     geometry = layout.geometry()
     geometry = replace(

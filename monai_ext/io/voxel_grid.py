@@ -5,11 +5,13 @@ from typing import NamedTuple
 import numpy as np
 
 from monai_ext.errors import InputError
+from monai_ext.flags.formats import AXES_FROM_CONTENT, SPACING_OUT_OF_ORDER
+from monai_ext.flags.scans import SPACING_IMPLAUSIBLE
 from monai_ext.geometry import Geometry, SourceGrid, Spacing
 from monai_ext.io.guards import format_shape
 from monai_ext.io.intensity import INVALID_ABOVE
 from monai_ext.io.source import StoredScan
-from monai_ext.io.spacing import PLACEHOLDER_UM, REMEDY, is_in_micrometres, keep_plausible
+from monai_ext.io.spacing import PLACEHOLDER_UM, is_in_micrometres, keep_plausible
 
 UM_PER_UNIT = {"meter": 1e6, "mm": 1e3, "micron": 1.0, "unknown": 1e3}
 SAMPLES_PER_AXIS = 64
@@ -54,22 +56,17 @@ def orient_grid(grid: VoxelGrid) -> StoredScan:
     by_spacing = _axes_by_spacing(voxels, steps_um)
 
     axes, spacing = by_content, Spacing()
-    flags = ["axes_from_content: The order of the axes was told from the image itself."]
+    flags = [AXES_FROM_CONTENT]
     if np.allclose(steps, 1) or not _is_plausible(voxels, steps_um, by_spacing or by_content):
         stated = ", ".join(f"{step:g}" for step in steps_um[: grid.voxels.ndim])
-        flags.append(
-            f"spacing_implausible: The file's spacing ({stated} µm) was not used. {REMEDY}"
-        )
+        flags.append(SPACING_IMPLAUSIBLE(stated=f"{stated} µm"))
     elif by_spacing is None:
         spacing = _spacing(steps_um, axes)
     elif (
         layering.max() > OVERRULING_CONTRAST * layering[by_spacing[0]]
         or voxels.shape[by_spacing[2]] > MAX_BSCANS_PER_ASCAN * voxels.shape[by_spacing[1]]
     ):
-        flags.append(
-            "spacing_swapped: The file's spacing is not in the order of the image's axes and was "
-            f"not used. {REMEDY}"
-        )
+        flags.append(SPACING_OUT_OF_ORDER)
     else:
         axes, spacing, flags = by_spacing, _spacing(steps_um, by_spacing), []
     order = tuple(axes.index(axis) for axis in range(3))

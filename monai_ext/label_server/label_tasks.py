@@ -65,7 +65,7 @@ class SegmentTask(InferTask):
             "label_names": self.labels,
             "weights_sha256": proposal.weights_hash,
             "doubtful_bscans": proposal.quality.review_order,
-            "flags": scan.geometry.flags + proposal.quality.flags,
+            "flags": [str(flag) for flag in scan.geometry.flags + proposal.quality.flags],
         }
 
 

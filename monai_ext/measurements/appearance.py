@@ -6,15 +6,15 @@ vitreous above it and the fading choroid below. Nothing here needs a model or th
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 from scipy.ndimage import binary_dilation, median_filter, uniform_filter1d
 
+from monai_ext.flags import Flag
+from monai_ext.flags.scans import NO_SIGNAL, NOT_A_RETINA, UPSIDE_DOWN
 from monai_ext.margins import ImagedRows, imaged_rows
 from monai_ext.volume import WHITE
-
-Fault = Literal["no_signal", "not_a_retina", "upside_down"]
 
 # Speckle is averaged away in about this many strips of each B-scan, and levels down each strip.
 STRIPS, LEVELS = 48, 124
@@ -44,7 +44,7 @@ class Appearance:
     """
 
     signal: np.ndarray
-    fault: Fault | None
+    fault: Flag | None
     imaged: ImagedRows
 
     def __iter__(self) -> Iterator[Any]:
@@ -56,7 +56,7 @@ def judge_appearance(image: np.ndarray) -> Appearance:
     height, width, depth = image.shape
     imaged = ImagedRows(*np.stack([imaged_rows(image[..., index]) for index in range(depth)], -1))
     if min(height, width) < SMALLEST_SIDE:
-        return Appearance(np.zeros((width, depth), dtype=bool), "not_a_retina", imaged)
+        return Appearance(np.zeros((width, depth), dtype=bool), NOT_A_RETINA, imaged)
     strip_width = max(1, round(width / STRIPS))
     profiles = _strip_profiles(image, max(1, round(height / LEVELS)), strip_width)
     peaks = profiles.max(axis=2)
@@ -67,13 +67,13 @@ def judge_appearance(image: np.ndarray) -> Appearance:
     signal = median_filter(bright & (bottom - top < MAX_EXTENT * profiles.shape[2]), (1, 3))
     signal &= signal.mean(axis=1, keepdims=True) >= MIN_SIGNAL_SHARE
 
-    fault: Fault | None = None
+    fault: Flag | None = None
     if bright.mean() < MIN_SIGNAL_SHARE:
-        fault = "no_signal"
+        fault = NO_SIGNAL
     elif signal.mean() < MIN_SIGNAL_SHARE or not _is_layered(profiles, bright):
-        fault = "not_a_retina"
+        fault = NOT_A_RETINA
     elif _glow_above(profiles[signal]) > MAX_GLOW_ABOVE:
-        fault = "upside_down"
+        fault = UPSIDE_DOWN
 
     strips = (np.arange(width) // strip_width).clip(max=signal.shape[1] - 1)
     return Appearance(signal.T[strips] & (np.ptp(image[::3], axis=0) > 0), fault, imaged)

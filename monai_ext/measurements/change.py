@@ -6,6 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from monai_ext.errors import InputError
+from monai_ext.flags import Flag
+from monai_ext.flags.measurements import NOT_ALIGNED, ORDER_ASSUMED
 from monai_ext.measurements.etdrs import DIAMETERS_MM, FIELD_NAMES
 from monai_ext.measurements.summary import Measurements, rounded
 from monai_ext.measurements.thickness import RETINA
@@ -41,7 +43,7 @@ class Change(NamedTuple):
     thickness_map_um: np.ndarray | None
     lesion_maps_um: Mapping[str, np.ndarray]
     matched_bscans: tuple[int | None, ...]
-    flags: tuple[str, ...]
+    flags: tuple[Flag, ...]
 
 
 def check_one_eye(visits: Sequence[Visit]) -> None:
@@ -83,7 +85,7 @@ def measure_change(baseline: Measurements, later: Measurements) -> Change:
     alike = baseline.geometry.fundus_aligned == later.geometry.fundus_aligned
     flags = []
     if None in ends:
-        flags.append("order_assumed: Both visits are taken to order their B-scans alike.")
+        flags.append(ORDER_ASSUMED)
 
     opposite: dict[str | None, str] = {"first": "last", "last": "first"} if reverse else {}
     later_um = {
@@ -107,9 +109,7 @@ def measure_change(baseline: Measurements, later: Measurements) -> Change:
         }
         matched_bscans = [int(bscan) if bscan >= 0 else None for bscan in bscans]
     else:
-        flags.append(
-            "not_aligned: Matching maps needs a fovea in both visits, scanned the same way."
-        )
+        flags.append(NOT_ALIGNED)
 
     return Change(
         central_subfield_thickness_um=_difference(
@@ -156,8 +156,8 @@ def comparison_json(visits: Sequence[Visit]) -> dict[str, Any]:
                     for mm in DIAMETERS_MM
                 },
                 "matched_bscans": list(change.matched_bscans),
-                "flags": list(change.flags),
+                "flags": [flag.text(visit.name) for flag in change.flags],
             }
         )
-    contents = [{"scan": visit.name, **visit.measurements.to_json()} for visit in visits]
+    contents = [{"scan": visit.name, **visit.measurements.to_json(visit.name)} for visit in visits]
     return {"changes_from_baseline": rounded(changes), "visits": contents}

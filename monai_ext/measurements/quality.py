@@ -9,15 +9,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import ndimage
 
+from monai_ext.flags import Flag
+from monai_ext.flags.measurements import COLUMNS_EXCLUDED, LOW_CONFIDENCE, RETINA_NOT_FOUND
 from monai_ext.measurements.appearance import judge_appearance
 from monai_ext.volume import WHITE, Scan, Segmentation
 
-FAULTS = {
-    "no_signal": "The scan is blank or holds only noise",
-    "not_a_retina": "The image does not look like a B-scan of the retina",
-    "upside_down": "The vitreous seems to lie below the retina; flip the scan",
-    "retina_not_found": "The model cannot find the retina's upper or lower surface",
-}
 # Shares of the median thickness. The first marks a retina that is cut off or was erased, and the
 # second an ILM or BM that the model cannot find.
 MIN_THICKNESS = 0.1
@@ -45,7 +41,7 @@ class Quality:
     valid: np.ndarray
     doubtful: np.ndarray
     review_order: tuple[int, ...] = ()
-    flags: tuple[str, ...] = ()
+    flags: tuple[Flag, ...] = ()
 
     @property
     def usable(self) -> bool:
@@ -66,26 +62,20 @@ def assess_quality(scan: Scan, segmentation: Segmentation) -> Quality:
         valid &= (thickness > MIN_THICKNESS * usual) & ~_cut_off(scan.image, rows)
         if uncertainty is not None and valid.any():
             if np.median(uncertainty[0][valid]) > MAX_SURFACE_UNCERTAINTY * usual:
-                return _unusable(valid, "retina_not_found")
+                return _unusable(valid, RETINA_NOT_FOUND)
             valid &= ~_optic_disc(scan.image, segmentation.lesions, rows, uncertainty[-1], valid)
             valid &= ~_wide_stretches(uncertainty[-1] > MAX_SURFACE_UNCERTAINTY * usual)
             mean = uncertainty.mean(axis=0)
             limit = DOUBT_FACTOR * _median_above_zero(mean[valid])
             doubtful = valid & (mean > np.clip(limit, *np.multiply(DOUBT_LIMITS, usual)))
     if not valid.any():
-        return _unusable(valid, "retina_not_found")
+        return _unusable(valid, RETINA_NOT_FOUND)
 
     flags = []
     if (excluded := 1 - valid.mean()) > EXCLUDED_SHARE:
-        flags.append(
-            f"columns_excluded: {excluded:.0%} of the A-scans show no whole retina (optic disc, "
-            "blink, image edge or no BM found) and are not measured."
-        )
+        flags.append(COLUMNS_EXCLUDED(share=excluded))
     if (share := doubtful.sum() / valid.sum()) > DOUBTFUL_SHARE:
-        flags.append(
-            f"low_confidence: The model is unsure of the boundaries in {share:.0%} of the "
-            "A-scans; review them before using these numbers."
-        )
+        flags.append(LOW_CONFIDENCE(share=share))
     shares = (doubtful | ~valid).mean(axis=0)
     order = [int(bscan) for bscan in np.argsort(-shares, kind="stable")]
     review_order = tuple(bscan for bscan in order if shares[bscan] > REVIEW_SHARE)
@@ -101,9 +91,9 @@ def screen(scan: Scan, segmentation: Segmentation) -> tuple[Segmentation, Qualit
     return replace(segmentation, lesions=kept.transpose(1, 2, 0)), quality
 
 
-def _unusable(like: np.ndarray, fault: str) -> Quality:
+def _unusable(like: np.ndarray, fault: Flag) -> Quality:
     nothing = np.zeros_like(like)
-    return Quality(nothing, nothing, flags=(f"{fault}: {FAULTS[fault]}. Nothing is measured.",))
+    return Quality(nothing, nothing, flags=(fault,))
 
 
 def _median_above_zero(values: np.ndarray) -> float:

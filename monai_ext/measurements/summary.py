@@ -7,6 +7,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from monai_ext.errors import InputError
+from monai_ext.flags import Flag
+from monai_ext.flags.flag import Folder
+from monai_ext.flags.measurements import NO_BOUNDARIES
+from monai_ext.flags.scans import OPTIC_DISC_SCAN
 from monai_ext.geometry import Geometry
 from monai_ext.measurements import etdrs, withheld
 from monai_ext.measurements.en_face import EnFace, en_face
@@ -52,7 +56,6 @@ class Measurements:
         lesion_maps_um: ``(W, D)`` float32, each class's height in each column, 0 in invalid ones.
             Empty without axial spacing.
         fields: The nine ETDRS fields; empty without `grid` or `fovea`.
-        flags: Each is ``"snake_case_code: A sentence."``.
     """
 
     geometry: Geometry
@@ -65,7 +68,7 @@ class Measurements:
     lesion_maps_um: Mapping[str, np.ndarray]
     fields: tuple[etdrs.Field, ...]
     lesions: Mapping[str, LesionSize]
-    flags: tuple[str, ...]
+    flags: tuple[Flag, ...]
 
     @property
     def central_subfield_thickness_um(self) -> float | None:
@@ -82,12 +85,12 @@ class Measurements:
             for name, thickness in self.thickness_maps_um.items()
         }
 
-    def flagged(self, flag: str) -> "Measurements":
+    def flagged(self, flag: Flag) -> "Measurements":
         """A copy with one more flag."""
         return replace(self, flags=(*self.flags, flag))
 
-    def to_json(self) -> dict[str, Any]:
-        """The measured part of ``measurements.json``, as plain Python values."""
+    def to_json(self, folder: Folder | None = None) -> dict[str, Any]:
+        """The measured part of ``measurements.json``, for the result in `folder`."""
         geometry, quality = self.geometry, self.quality
         named = {field.name: field for field in self.fields}
         sizes = self.lesions.items()
@@ -127,7 +130,7 @@ class Measurements:
             "valid_fraction": float(quality.valid.mean()),
             "doubtful_fraction": float(quality.doubtful.mean()),
             "bscans_to_review": list(quality.review_order),
-            "flags": list(self.flags),
+            "flags": [flag.text(folder) for flag in self.flags],
         }
         spacing_um = dict(zip(("axial", "lateral", "bscan"), geometry.spacing, strict=True))
         return rounded({"spacing_um": spacing_um, **content})
@@ -166,7 +169,7 @@ def measure(
     if rows is not None and axial_um is not None:
         names = scheme.boundaries
         thickness_um = thickness_maps_um(names, rows, axial_um, valid)
-        macular = not any(flag.startswith("optic_disc_scan:") for flag in geometry.flags)
+        macular = not OPTIC_DISC_SCAN.among(geometry.flags)
         if centre is None and grid is not None and quality.usable and macular:
             centre = find_fovea(scan.image, names, rows, valid=valid, grid=grid, axial_um=axial_um)
 
@@ -189,9 +192,10 @@ def measure(
 
     flags = [*quality.flags, *geometry.flags, *withheld.for_geometry(geometry, depth, grid)]
     if rows is None:
-        flags.append(withheld.NO_BOUNDARIES)
+        flags.append(NO_BOUNDARIES)
     if grid is not None and axial_um is not None and quality.usable:
         flags += withheld.for_grid(centre, fields)
+    applies = {"scan": True, "raster": depth > 1, "grid": bool(fields)}
     return Measurements(
         geometry=geometry,
         scheme=scheme,
@@ -203,7 +207,7 @@ def measure(
         lesion_maps_um=heights_um,
         fields=fields,
         lesions=sizes,
-        flags=tuple(flags),
+        flags=tuple(flag for flag in flags if applies[flag.scope]),
     )
 
 

@@ -35,7 +35,7 @@ def bscans_of(image):
 
 
 def codes(scan):
-    return {flag.split(":")[0] for flag in scan.geometry.flags}
+    return {flag.code for flag in scan.geometry.flags}
 
 
 def refusal(source, **options):

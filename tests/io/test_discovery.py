@@ -49,7 +49,7 @@ def test_strays_and_localisers_are_left_out(tmp_path):
 
 def test_a_missing_image_is_reported_and_leaves_a_gap(tmp_path):
     write_folder(tmp_path, IMAGE, numbers=[10, 12, 16, 18])
-    assert "1 of 5 B-scans are missing" in read_scan(tmp_path).geometry.flags[0]
+    assert "1 of 5 B-scans are missing" in str(read_scan(tmp_path).geometry.flags[0])
     geometry = read_scan(tmp_path, spacing_um=(4, 12, 100)).geometry
     assert geometry.bscan_positions_um == (0, 100, 300, 400)
 

@@ -36,19 +36,19 @@ def test_invalid_pixels_are_black_and_leave_the_rest_alone(invalid):
     stored[:, :3, :2], expected[:, :3, :2] = invalid, 0
     converted, flags = to_display(stored)
     assert np.array_equal(converted, expected)
-    assert flags[0].startswith("invalid_pixels: 30 ")
+    assert str(flags[0]).startswith("invalid_pixels: 30 ")
 
 
 def test_linear_reflectivity_is_shown_as_the_device_shows_it():
     converted, flags = to_display((BSCANS / 255) ** 4)
     assert np.array_equal(converted, BSCANS)
-    assert flags[0].startswith("linear_intensity")
+    assert str(flags[0]).startswith("linear_intensity")
 
 
 def test_standard_scores_are_stretched():
     converted, flags = to_display((BSCANS - BSCANS.mean()) / BSCANS.std())
     assert np.abs(converted - (BSCANS - BSCANS.min()) * (255 / np.ptp(BSCANS))).max() <= 0.51
-    assert flags[0].startswith("intensity_stretched")
+    assert str(flags[0]).startswith("intensity_stretched")
 
 
 @pytest.mark.parametrize("dtype", [np.uint8, np.uint16, np.float32])

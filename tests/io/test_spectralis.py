@@ -56,7 +56,7 @@ def test_every_e2e_series_is_a_scan_with_its_own_eye(tmp_path):
 def test_e2e_says_how_to_supply_the_spacing_that_it_lacks(tmp_path):
     path = write_e2e(tmp_path / "a.e2e", (IMAGE, b"R"))
     (flag,) = read_scan(path).geometry.flags
-    assert "--spacing-um" in flag
+    assert "--spacing-um" in str(flag)
     assert not read_scan(path, spacing_um=SPACING_UM).geometry.flags
 
 

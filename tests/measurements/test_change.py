@@ -40,7 +40,7 @@ def test_unknowns_give_no_change(swollen_eye):
     unscaled = replace(scan, geometry=replace(scan.geometry, spacing=Spacing()))
     change = measure_change(measure(scan, truth), measure(unscaled, truth))
     assert change.central_subfield_thickness_um is change.lesion_volume_nl["IRF"] is None
-    assert change.flags[0].startswith("not_aligned:")
+    assert change.flags[0].code == "not_aligned"
 
 
 def test_a_rotated_raster_is_compared_only_at_the_centre(swollen_eye):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from monai_ext.errors import InputError
+from monai_ext.flags.scans import OPTIC_DISC_SCAN
 from monai_ext.geometry import Spacing
 from monai_ext.measurements.summary import measure
 from monai_ext.simulator.eye import simulate_eye
@@ -26,12 +27,12 @@ def test_a_scan_beside_the_fovea_has_none():
     measurements = measure(eye.scan, eye.segmentation())
     assert measurements.fovea is None
     assert measurements.central_subfield_thickness_um is None
-    assert any(flag.startswith("fovea_not_found:") for flag in measurements.flags)
+    assert any(flag.code == "fovea_not_found" for flag in measurements.flags)
 
 
 def test_none_is_sought_in_an_optic_disc_scan(swollen_eye):
     scan, segmentation = swollen_eye
-    geometry = replace(scan.geometry, flags=("optic_disc_scan: So says its name.",))
+    geometry = replace(scan.geometry, flags=(OPTIC_DISC_SCAN,))
     assert measure(replace(scan, geometry=geometry), segmentation).fovea is None
 
 

@@ -69,7 +69,7 @@ def test_blinks_are_excluded_and_come_first_for_review(swollen_eye):
     assert quality.review_order == (4, 20, 9)
     assert not quality.valid[:, [4, 20]].any()
     assert quality.valid[55:, 9].all()
-    assert quality.flags[0].startswith("columns_excluded:")
+    assert quality.flags[0].code == "columns_excluded"
 
 
 def test_a_blink_over_the_fovea_withholds_the_central_subfield(swollen_eye):
@@ -78,7 +78,7 @@ def test_a_blink_over_the_fovea_withholds_the_central_subfield(swollen_eye):
     image[..., 12:15] = 0
     measurements = measure(replace(scan, image=image), segmentation, fovea=(70, 13))
     assert measurements.central_subfield_thickness_um is None
-    assert any("the central one too" in flag for flag in measurements.flags)
+    assert any(flag.code == "fields_incomplete" for flag in measurements.flags)
 
 
 def test_white_margins_exclude_only_the_columns_they_cut(swollen_eye):
@@ -129,7 +129,7 @@ def test_doubtful_bscans_are_ranked(swollen_eye):
 def test_a_model_that_is_unsure_everywhere(swollen_eye, rows, flag):
     scan, segmentation = swollen_eye
     unsure = replace(segmentation, uncertainty_rows=np.full_like(segmentation.rows, rows))
-    assert assess_quality(scan, unsure).flags[0].startswith(f"{flag}:")
+    assert assess_quality(scan, unsure).flags[0].code == flag
 
 
 def test_real_scans_pass_only_the_right_way_up(real_data):

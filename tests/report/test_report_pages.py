@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from monai_ext.errors import InputError
+from monai_ext.flags import Flag
 from monai_ext.geometry import Spacing
 from monai_ext.measurements.summary import measure
 from monai_ext.report.comparison import render_comparison
@@ -40,7 +41,7 @@ def headings(page):
 
 
 def test_key_numbers_and_flags_come_before_the_pictures(visit):
-    measurements = replace(visit.measurements, flags=("low_signal: The scan is dim.",))
+    measurements = replace(visit.measurements, flags=(Flag("low_signal", "The scan is dim."),))
     first = text_of(render_report(*visit[:3], measurements)).split("B-scan Boundaries")[0]
     assert "Research use only" in first
     assert f"subfield thickness {measurements.central_subfield_thickness_um:.0f} µm" in first
@@ -72,7 +73,7 @@ def test_a_blank_scan_shows_no_number(visit):
 
 
 def test_names_stay_text_and_nothing_is_fetched(visit):
-    flagged = replace(visit.measurements, flags=(f"stray_file: {MARKUP}",))
+    flagged = replace(visit.measurements, flags=(Flag("stray_file", "{name}")(name=MARKUP),))
     named = visit._replace(name=MARKUP, measurements=flagged)
     for page in (render_report(*named), render_comparison([named, named])):
         assert "<img" not in page

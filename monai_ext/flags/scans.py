@@ -1,0 +1,61 @@
+"""Flags about a scan's geometry and pixels, and about DICOM and image files."""
+
+from monai_ext.flags.flag import Flag, Remedy
+
+GIVE_SPACING = Remedy("give the spacing", "--spacing-um AXIAL LATERAL BSCAN")
+
+NO_SIGNAL = Flag("no_signal", "The scan is blank or holds only noise. Nothing is measured.")
+NOT_A_RETINA = Flag(
+    "not_a_retina", "The image does not look like a B-scan of the retina. Nothing is measured."
+)
+UPSIDE_DOWN = Flag(
+    "upside_down", "The vitreous seems to lie below the retina; flip the scan. Nothing is measured."
+)
+
+INVALID_PIXELS = Flag("invalid_pixels", "{count} pixels were not finite and count as black.")
+INTENSITY_STRETCHED = Flag(
+    "intensity_stretched", "The pixels had no usual range and were stretched."
+)
+LINEAR_INTENSITY = Flag(
+    "linear_intensity", "The pixels were linear, so their fourth root was taken."
+)
+IMAGES_SKIPPED = Flag("images_skipped", "{count} other images in the folder were left out.")
+
+EYE_OVERRIDDEN = Flag("eye_overridden", "The file says {stated}, but {given} was given.")
+OPTIC_DISC_SCAN = Flag("optic_disc_scan", "The file's name says that this is not a macular scan.")
+BSCANS_REORDERED = Flag("bscans_reordered", "The B-scans were put in order of their positions.")
+BSCANS_MISSING = Flag(
+    "bscans_missing",
+    "{missing} of {total} B-scans are missing, the first after B-scan {after} (counting from 0).",
+)
+BSCANS_UNEVEN = Flag(
+    "bscans_uneven", "The B-scans are unevenly spaced, so their own positions count."
+)
+RASTER_ROTATED = Flag(
+    "raster_rotated",
+    "The B-scans do not run from left to right in the fundus view, so nasal and temporal are not "
+    "the image's sides.",
+    scope="raster",
+)
+
+SPACING_VARIES = Flag("spacing_varies", "The frames differ in their pixel spacing.")
+SPACING_WITHOUT_POSITIONS = Flag(
+    "spacing_without_positions",
+    "The B-scans have no positions, so {keyword} was taken as their distance.",
+)
+SPACING_IN_MICROMETRES = Flag(
+    "spacing_in_micrometres", "The file's spacing was read as µm, not as mm."
+)
+SPACING_IMPLAUSIBLE = Flag(
+    "spacing_implausible", "The file's spacing ({stated}) was not used.", GIVE_SPACING
+)
+SPACING_SWAPPED = Flag(
+    "spacing_swapped",
+    "The file's axial and lateral spacing ({axial_um:g} and {lateral_um:g} µm) seem to be swapped "
+    "and were not used.",
+    GIVE_SPACING,
+)
+SPACING_MIXED = Flag("spacing_mixed", "The distance between B-scans is not the user's.")
+SPACING_UNUSUAL = Flag(
+    "spacing_unusual", "The given axial spacing exceeds the lateral; check both."
+)
