@@ -7,47 +7,46 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
-from monai_ext.data.cases import graded_lesions
 from monai_ext.data.datalist import Entry, check_splits, read_entries, write_entries
 from monai_ext.data.layouts import read_folder
 from monai_ext.data.spreadsheet import read_spreadsheet
 from monai_ext.errors import InputError
-from monai_ext.schemes import LabelScheme
+from monai_ext.io.tables import TABLE_SUFFIXES, first_spellings, naming_place
+from monai_ext.schemes import BOUNDARY_NAMES, DUKE_BOUNDARIES, LESION_UNIONS, LabelScheme
 from monai_ext.volume import Annotation
 
 
 def build_datalist(
     sources: Sequence[str | Path], output: str | Path, *, scheme: LabelScheme, folds: int = 5
 ) -> str:
-    """Check the entries of folders, CSV files or data lists, write them, and return a summary.
+    """Check the entries of folders, spreadsheets or data lists, write them, and return a summary.
 
     Args:
-        scheme: What is to be trained. Its boundaries must be graded somewhere, and in a
-            lesion-only model its classes; see `graded_lesions` for the others'.
+        scheme: What is to be trained; see `_check_graded`.
     """
     if Path(output).exists():
         raise InputError(f"{output}: it exists already; remove it or choose another name")
     entries = [entry for source in sources for entry in _read_source(Path(source))]
+    place = ", ".join(map(str, sources))
+    with naming_place(place):
+        spellings = first_spellings(entry.patient for entry in entries)
     graded: Counter[str] = Counter()
     lesions_by_patient: dict[str, set[str]] = defaultdict(set)
     for entry in tqdm(entries, unit="scan", disable=None):
+        entry.patient = spellings[entry.patient]
         _, annotation = entry.case().load()
-        counts = _graded_bscans(annotation, scheme)
+        _check_counted_from_zero(entry, annotation)
+        counts = _graded_bscans(annotation)
         graded.update(counts)
         if any(counts.values()):
             present = {name for name, one in annotation.lesions.items() if one.mask.any()}
             lesions_by_patient[entry.patient] |= present
-    cases = [entry.case() for entry in entries]
-    lesions = graded_lesions(scheme.lesions, cases) if scheme.boundaries else scheme.lesions
-    if missing := [name for name in (*scheme.boundaries, *lesions) if not graded[name]]:
-        raise InputError(
-            f"{', '.join(map(str, sources))}: nothing grades {', '.join(missing)} (graded: "
-            f"{', '.join(+graded) or 'nothing'}); add labels or change the bundle's label scheme"
-        )
+    with naming_place(place):
+        _check_graded(scheme, list(+graded))
     deal_folds(entries, lesions_by_patient, folds)
     check_splits(entries)
     write_entries(Path(output), entries)
-    return _summary(entries, graded)
+    return _summary(entries, graded, scheme)
 
 
 def deal_folds(entries: Sequence[Entry], lesions: dict[str, set[str]], folds: int) -> None:
@@ -72,16 +71,46 @@ def deal_folds(entries: Sequence[Entry], lesions: dict[str, set[str]], folds: in
 def _read_source(path: Path) -> list[Entry]:
     if path.is_dir():
         return read_folder(path)
-    readers = {".json": read_entries, ".csv": read_spreadsheet, ".tsv": read_spreadsheet}
+    readers = {".json": read_entries} | dict.fromkeys(TABLE_SUFFIXES, read_spreadsheet)
     if not path.is_file() or path.suffix.lower() not in readers:
-        raise InputError(f"{path}: expected a folder, a spreadsheet saved as CSV, or a data list")
+        raise InputError(f"{path}: expected a folder, a .csv or .xlsx spreadsheet, or a data list")
     return readers[path.suffix.lower()](path)
 
 
-def _graded_bscans(annotation: Annotation, scheme: LabelScheme) -> dict[str, int]:
-    gradings = {
-        name: annotation.grading_of(name) for name in (*annotation.lesions, *scheme.lesions)
-    }
+def _check_counted_from_zero(entry: Entry, annotation: Annotation) -> None:
+    """Viewers count B-scans from 1, and such a list would grade each marked one's neighbour."""
+    for name, mask in entry.lesions.items():
+        listed = set(mask.bscans or ())
+        marked = set(np.flatnonzero(annotation.lesions[name].mask.any(axis=(0, 1))).tolist())
+        if 0 not in listed and marked - listed and {index + 1 for index in marked} <= listed:
+            raise InputError(
+                f"{mask.file}: it marks the B-scans {sorted(marked)}, but {sorted(listed)} are "
+                "listed as graded; count them from 0"
+            )
+
+
+def _check_graded(scheme: LabelScheme, graded: Sequence[str]) -> None:
+    """Refuse labels that cannot train `scheme`.
+
+    A model with layers needs those of Duke's boundaries that it has. It does without any lesion
+    class, but if only other classes are graded, their names are probably wrong.
+    """
+    parts = {part for name in graded for part in (name, *LESION_UNIONS.get(name, ()))}
+    has_masks = not set(graded) <= set(BOUNDARY_NAMES)
+    needed = [name for name in scheme.boundaries if name in DUKE_BOUNDARIES]
+    if not scheme.boundaries:
+        parts, needed = set(graded), list(scheme.lesions)
+    elif has_masks and not parts & set(scheme.lesions):
+        needed += scheme.lesions
+    if missing := [name for name in needed if name not in parts]:
+        raise InputError(
+            f"nothing grades {', '.join(missing)} (graded: {', '.join(graded) or 'nothing'}); "
+            "add labels or change the bundle's label scheme"
+        )
+
+
+def _graded_bscans(annotation: Annotation) -> dict[str, int]:
+    gradings = {name: annotation.grading_of(name) for name in (*annotation.lesions, *LESION_UNIONS)}
     return {
         **{
             n: int(np.isfinite(rows).any(axis=0).sum()) for n, rows in annotation.boundaries.items()
@@ -90,7 +119,7 @@ def _graded_bscans(annotation: Annotation, scheme: LabelScheme) -> dict[str, int
     }
 
 
-def _summary(entries: Sequence[Entry], graded: Counter[str]) -> str:
+def _summary(entries: Sequence[Entry], graded: Counter[str], scheme: LabelScheme) -> str:
     groups = defaultdict(list)
     for entry in entries:
         fold = "train" if entry.fold is None else f"fold {entry.fold}"
@@ -101,4 +130,6 @@ def _summary(entries: Sequence[Entry], graded: Counter[str]) -> str:
         for name, patients in sorted(groups.items())
     ]
     lines += ["Graded B-scans", *(f"  {name}: {count}" for name, count in graded.items())]
+    if ungraded := [name for name in (*scheme.boundaries, *scheme.lesions) if not graded[name]]:
+        lines.append(f"Without labels of their own: {', '.join(ungraded)}")
     return "\n".join(lines)

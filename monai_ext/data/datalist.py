@@ -18,10 +18,17 @@ from pydantic import (
 from monai_ext.data.cases import BoundaryFile, Case, DukeCase, FileCase, MaskFile
 from monai_ext.errors import InputError, writing_to
 from monai_ext.io.atomic import write_at_once
+from monai_ext.io.tables import patient_key
 from monai_ext.schemes import DUKE_BOUNDARIES
 
 Split = Literal["train", "validation", "test"]
 Record = TypeVar("Record", bound=BaseModel)
+KNOWN_LESIONS = {name.lower(): name for name in ("fluid", "IRF", "SRF", "PED", "SHRM", "drusen")}
+
+
+def lesion_name(typed: str) -> str:
+    """A lesion class as the schemes spell it, whatever its case. Other names stay as they are."""
+    return KNOWN_LESIONS.get(typed.lower(), typed)
 
 
 class _Record(BaseModel):
@@ -140,7 +147,7 @@ def check_splits(entries: Sequence[Entry]) -> None:
     """Refuse a patient or a scan in two splits or folds, which would leak into evaluation."""
     first_seen: dict[object, Entry] = {}
     for entry in entries:
-        for key in (entry.patient, (entry.scan, entry.series)):
+        for key in (patient_key(entry.patient), (entry.scan.resolve(), entry.series)):
             other = first_seen.setdefault(key, entry)
             if any(other.split_in(fold) != entry.split_in(fold) for fold in _folds(entry, other)):
                 raise InputError(

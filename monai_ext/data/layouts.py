@@ -3,7 +3,7 @@
 import re
 from pathlib import Path
 
-from monai_ext.data.datalist import BoundaryEntry, Entry, MaskEntry
+from monai_ext.data.datalist import BoundaryEntry, Entry, MaskEntry, lesion_name
 from monai_ext.errors import InputError
 from monai_ext.io.discovery import find_scans
 from monai_ext.io.source import split_suffix
@@ -81,4 +81,5 @@ def _scans_and_labels(folder: Path) -> list[Entry]:
 def _label_name(path: Path) -> str:
     """A label file's name without its extension; empty for any other file."""
     stem, suffix = (path.stem, ".npz") if path.suffix == ".npz" else split_suffix(path)
-    return stem if suffix and not stem.startswith(".") else ""
+    name = "boundaries" if stem.lower() == "boundaries" else lesion_name(stem)
+    return name if suffix and not stem.startswith(".") else ""

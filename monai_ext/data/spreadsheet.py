@@ -1,141 +1,160 @@
-"""Data list entries from a spreadsheet saved as CSV."""
+"""Data list entries from a spreadsheet."""
 
-import csv
-import io
+import logging
 import re
-from collections.abc import Mapping
-from difflib import get_close_matches
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, get_args
 
 from pydantic import ValidationError
 
-from monai_ext.data.datalist import Entry, describe_invalid
-from monai_ext.errors import InputError
+from monai_ext.data.datalist import Entry, Split, describe_invalid, lesion_name
 from monai_ext.io.guards import LARGEST_SHAPE
 from monai_ext.io.source import FORMAT_BY_SUFFIX
+from monai_ext.io.tables import (
+    BLANKS,
+    SCAN_COLUMNS,
+    Row,
+    Table,
+    as_micrometres,
+    as_path,
+    as_whole_number,
+    naming_place,
+    read_table,
+    unknown_column,
+)
+
+logger = logging.getLogger(__name__)
 
 SPACING_COLUMNS = ("axial_um", "lateral_um", "bscan_um")
-PLAIN_COLUMNS = ("patient", "series", "split", "fold", "duke_grader")
-LABEL_COLUMNS = ("bscans", "boundaries", "boundary_names", "bscans_boundaries")
-COLUMNS = ("scan", *PLAIN_COLUMNS, *SPACING_COLUMNS, *LABEL_COLUMNS)
-CLASS_KINDS = ("mask", "values", "bscans")
-CLASS_COLUMN = re.compile(rf"({'|'.join(CLASS_KINDS)})_(.+)")
-KNOWN_CLASSES = {name.lower(): name for name in ("fluid", "IRF", "SRF", "SHRM", "PED")}
+GRADED_WORDS = ("graded", "annotated", "labelled", "labeled")
+COLUMNS: Mapping[str, Sequence[str]] = {
+    **SCAN_COLUMNS,
+    "split": ("data split",),
+    "fold": ("cv fold",),
+    "duke_grader": (),
+    "boundaries": ("boundary file", "boundaries file"),
+    "boundary_names": (),
+    "bscans": [text for word in GRADED_WORDS for text in (f"{word} bscans", f"bscans {word}")],
+    "bscans_boundaries": ("boundaries bscans", "boundary bscans"),
+}
+CLASS_COLUMNS = (
+    re.compile(r"(?P<kind>mask|values|bscans)_(?P<lesion>.+)"),
+    re.compile(r"(?P<lesion>fluid|irf|srf|ped|shrm|drusen)_(?P<kind>mask|values|bscans)"),
+)
 SPLIT_SYNONYMS = {
     "training": "train",
     "val": "validation",
     "valid": "validation",
     "testing": "test",
 }
-BLANKS = ("", "-", "na", "n/a", "nan", "none", "null")
+# How a column under another header gives itself away: by that header, or by any of its cells.
+TELLTALES = {
+    "'axial_um', 'lateral_um' or 'bscan_um'": (r"spacing|resolution|(pixel|voxel).?size", "(?!)"),
+    "'bscans' (counted from 0) or bscans_CLASS": (
+        rf"b.?scan|slice|frame|({'|'.join(GRADED_WORDS)})(?!.(by|on|at)\b)",
+        r"(?!\d+-\d+-|\d+,\d+$)\d{1,3}([\s,;–-]+\d{1,3})+",
+    ),
+    "'split' or 'fold'": (
+        r"split|partition|(^|[\W_])fold(?!er)",
+        "|".join([*get_args(Split), *SPLIT_SYNONYMS]),
+    ),
+    "'boundaries', 'boundary_names', mask_CLASS or values_CLASS": (
+        r"boundar|mask|^values?\b",
+        rf".+({'|'.join(map(re.escape, ('.npz', *FORMAT_BY_SUFFIX)))})",
+    ),
+}
 
 
 def read_spreadsheet(path: Path) -> list[Entry]:
     """One entry for each row below the header. Paths are relative to the file's folder."""
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise InputError(f"{path}: it is not UTF-8 text; save it as 'CSV UTF-8'") from error
-    for delimiter in ",;\t":
-        reader = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True)
-        rows = ([cell.strip() for cell in row] for row in reader)
-        try:
-            headers = ([_column_name(cell) for cell in row] for row in rows)
-            if header := next((names for names in headers if {"patient", "scan"} <= {*names}), []):
-                _check_header(header)
-                entries = [_entry(header, row) for row in rows if any(row)]
-                return [entry.rebased(path.resolve().parent, None) for entry in entries]
-        except (ValueError, csv.Error) as error:
-            cause = describe_invalid(error) if isinstance(error, ValidationError) else error
-            raise InputError(f"{path}, line {reader.line_num}: {cause}") from error
-    raise InputError(f"{path}: no header row names the columns 'patient' and 'scan'")
+    table = read_table(path, COLUMNS, required=("patient", "scan"), further=_class_column)
+    with naming_place(table.place):
+        _check_columns(table)
+    if ignored := [header for header in table.others if not header.lower().startswith("note")]:
+        logger.warning("%s: ignoring the columns %s", path, ", ".join(map(repr, ignored)))
+    entries = []
+    for row in table.rows:
+        with naming_place(row.place):
+            entries.append(_entry(row).rebased(path.resolve().parent, None))
+    return entries
 
 
-def _column_name(cell: str) -> str:
-    return re.sub(r"[\s_-]+", "_", cell.lower())
+def _class_column(header: str) -> str | None:
+    words = re.sub(r"[\s_():-]+", "_", header.lower()).strip("_").replace("b_scans", "bscans")
+    match = next(filter(None, (pattern.fullmatch(words) for pattern in CLASS_COLUMNS)), None)
+    return f"{match['kind']}_{match['lesion']}" if match else None
 
 
-def _is_read(name: str, header: list[str]) -> bool:
-    match = CLASS_COLUMN.fullmatch(name)
-    return name in COLUMNS or bool(match and f"mask_{match[2]}" in header)
+def _check_columns(table: Table) -> None:
+    """Refuse a column that would be ignored although it seems to say what was graded, or how."""
+    names = table.rows[0].typed.keys() - {*table.others, *COLUMNS}
+    for name in sorted(names):
+        if f"mask_{name.partition('_')[2]}" not in names:
+            raise unknown_column(name, "after a class that has a mask_CLASS column")
+    for header in table.others:
+        cells = [row.typed[header].lower() for row in table.rows]
+        for meant, (in_header, as_cell) in TELLTALES.items():
+            told = re.search(in_header, header.lower()) or any(
+                re.fullmatch(as_cell, cell) for cell in cells
+            )
+            if told and any(cells) and not header.lower().startswith("note"):
+                raise unknown_column(header, meant)
 
 
-def _check_header(header: list[str]) -> None:
-    """Other columns are ignored, unless they look misspelt and so would silently drop labels."""
-    for name in filter(None, header):
-        near = [*COLUMNS, *(f"{kind}_{name.rpartition('_')[2]}" for kind in CLASS_KINDS)]
-        if not _is_read(name, header):
-            if get_close_matches(name, near, cutoff=0.8) and not name.startswith("note"):
-                raise _unknown_column(name)
-        elif header.count(name) > 1:
-            raise ValueError(f"the column {name!r} appears twice")
-
-
-def _unknown_column(name: str) -> ValueError:
-    return ValueError(
-        f"unknown column {name!r}; use {', '.join(COLUMNS)}, or mask_CLASS with values_CLASS and "
-        "bscans_CLASS. To have it ignored, start its name with 'note'"
-    )
-
-
-def _entry(header: list[str], row: list[str]) -> Entry:
-    if any(row[len(header) :]):
-        raise ValueError("there are more cells than columns; quote a cell that holds a comma")
-    cells = {k: cell for k, cell in zip(header, row, strict=False) if cell.lower() not in BLANKS}
-    for name, cell in cells.items():
-        names_a_file = cell.lower().endswith((".npz", *FORMAT_BY_SUFFIX))
-        if names_a_file and not (_is_read(name, header) or name.startswith("note")):
-            raise _unknown_column(name)
-    fields: dict[str, Any] = {name: cells[name] for name in PLAIN_COLUMNS if name in cells}
-    if "scan" in cells:
-        fields["scan"] = _path(cells["scan"])
+def _entry(row: Row) -> Entry:
+    cells = row.cells
+    fields: dict[str, Any] = {"patient": cells["patient"], "scan": as_path(cells["scan"])}
+    for name in cells.keys() & {"series", "fold", "duke_grader"}:
+        fields[name] = as_whole_number(cells[name])
     if split := cells.get("split", "").lower():
         fields["split"] = SPLIT_SYNONYMS.get(split, split)
-    if "duke_grader" in cells:
-        fields["duke_grader"] = int(cells["duke_grader"])
-    if spacing := [_decimal(cells[name]) for name in SPACING_COLUMNS if name in cells]:
+    if spacing := [as_micrometres(cells[name]) for name in SPACING_COLUMNS if name in cells]:
         if not all(name in cells for name in SPACING_COLUMNS[:2]):
             raise ValueError("spacing needs both axial_um and lateral_um")
         fields["spacing_um"] = spacing
     if "boundaries" in cells:
-        fields["boundaries"] = {"file": _path(cells["boundaries"]), **_graded(cells, "boundaries")}
+        fields["boundaries"] = _label(row, "boundaries", "boundaries")
         if "boundary_names" in cells:
             fields["boundaries"]["names"] = re.split(r"[\s,;]+", cells["boundary_names"].upper())
     classes = [name.removeprefix("mask_") for name in cells if name.startswith("mask_")]
     fields["lesions"] = {
-        KNOWN_CLASSES.get(name, name): {
-            "file": _path(cells[f"mask_{name}"]),
-            "values": _numbers(cells.get(f"values_{name}")),
-            **_graded(cells, name),
+        lesion_name(name): {
+            **_label(row, f"mask_{name}", name),
+            "values": _numbers(cells.get(f"values_{name}", "")),
         }
         for name in classes
     }
-    return Entry(**fields)
+    restricted = row.typed.get("bscans", "").lower() == "none" or _numbers(cells.get("bscans", ""))
+    if "duke_grader" in cells and (classes or "boundaries" in cells or restricted):
+        raise ValueError("a Duke file holds its own labels; give others in a row of their own")
+    try:
+        return Entry(**fields)
+    except ValidationError as error:
+        raise ValueError(describe_invalid(error)) from error
 
 
-def _path(cell: str) -> Path:
-    return Path(cell.replace("\\", "/"))
+def _label(row: Row, column: str, part: str) -> dict[str, Any]:
+    """A label file with its graded B-scans."""
+    cell = row.typed.get(f"bscans_{part}") or row.typed.get("bscans", "")
+    if cell and cell.lower() in set(BLANKS) - {"none"}:
+        raise ValueError(
+            f"{cell!r} could mean that all B-scans of {column} are graded or that none is; "
+            "write 'all', 'none' or their numbers"
+        )
+    bscans = [] if cell.lower() == "none" else _numbers(cell)
+    return {"file": as_path(row.cells[column]), "bscans": bscans}
 
 
-def _decimal(cell: str) -> str:
-    if re.fullmatch(r"[1-9]\d?,\d{3}", cell):
-        raise ValueError(f"{cell!r} could be a decimal or thousands; write it with a point")
-    return cell.replace(",", ".")
-
-
-def _graded(cells: Mapping[str, str], label: str) -> dict[str, list[int] | None]:
-    return {"bscans": _numbers(cells.get(f"bscans_{label}", cells.get("bscans")))}
-
-
-def _numbers(cell: str | None) -> list[int] | None:
-    """Read ``0 5 10-12``. Without a cell, or with ``all``, there is no restriction."""
-    if cell is None or cell.lower() == "all":
+def _numbers(cell: str) -> list[int] | None:
+    """Read ``0 5 10-12``. An empty cell, or ``all``, is no restriction."""
+    if cell.lower() in ("", "all"):
         return None
-    numbers: list[int] = []
-    for part in re.split(r"[\s,;]+", re.sub(r"\s*[-–]\s*", "-", cell).strip(",;")):
+    numbers: dict[int, None] = {}
+    parts = re.sub(r" ?[-–] ?", "-", " ".join(cell.split())).strip("[],; ")
+    for part in re.split(r"[ ,;]+", parts):
         match = re.fullmatch(r"(\d+)(?:\.0+)?(?:-(\d+))?", part)
         if not match or not int(match[1]) <= int(match[2] or match[1]) <= max(LARGEST_SHAPE):
             raise ValueError(f"{cell!r} is not a list of whole numbers such as '0 5 10-12'")
-        numbers += range(int(match[1]), int(match[2] or match[1]) + 1)
-    return numbers
+        numbers |= dict.fromkeys(range(int(match[1]), int(match[2] or match[1]) + 1))
+    return list(numbers)

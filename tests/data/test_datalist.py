@@ -6,14 +6,14 @@ from scipy.io import savemat
 
 from monai_ext.cli import main
 from monai_ext.data.curation import build_datalist, deal_folds
-from monai_ext.data.datalist import Entry, read_datalist
+from monai_ext.data.datalist import Entry, check_splits, read_datalist, read_entries
 from monai_ext.data.layouts import read_folder
 from monai_ext.data.spreadsheet import read_spreadsheet
 from monai_ext.errors import InputError
 from monai_ext.geometry import Spacing
 from monai_ext.io.boundary_files import read_boundaries
 from monai_ext.io.label_maps import write_label_map
-from monai_ext.schemes import BOUNDARY_NAMES, HCMS_BOUNDARIES, LabelScheme
+from monai_ext.schemes import BOUNDARY_NAMES, DUKE_BOUNDARIES, HCMS_BOUNDARIES, LabelScheme
 from monai_ext.simulator.eye import simulate_eye
 from monai_ext.topology import layer_map
 
@@ -80,6 +80,9 @@ def test_folds_spread_each_lesion_evenly():
         "Graded in 2026,,\n\n" + SHEET + ",,,\n",
         SHEET.replace("patient,scan", "Patient, Scan ").replace("mask_fluid", "Mask Fluid"),
         SHEET.replace("0 2", '"0, 2"').replace("validation", "Val").replace(",,1", ",N/A,1"),
+        SHEET.replace("bscans", "graded B-scans").replace("mask_fluid", "Fluid mask"),
+        SHEET.replace("patient,scan", "Subject ID,File").replace("axial_um", "Axial (µm)"),
+        SHEET.replace("od.nii.gz,,,,", "od.nii.gz,-,-,none,-").replace("7.5", "7.5 µm"),
     ],
 )
 def test_spreadsheets_as_people_save_them_read_alike(lab, text):
@@ -91,9 +94,17 @@ def test_spreadsheets_as_people_save_them_read_alike(lab, text):
     ("old", "new", "message"),
     [
         ("mask_fluid", "msk_fluid", "line 1: unknown column 'msk_fluid'"),
-        ("mask_fluid", "cysts", "line 2: unknown column 'cysts'"),
+        ("mask_fluid", "cysts", "line 1: unknown column 'cysts'"),
+        ("bscans", "Schnitte", "unknown column 'Schnitte'; name it 'bscans'"),
+        ("bscans", "slices read", "unknown column 'slices read'; name it 'bscans'"),
+        ("bscans", "bscans_irf", "unknown column 'bscans_irf'"),
+        ("split", "group", "unknown column 'group'; name it 'split'"),
+        ("axial_um,lateral_um", "pixel size,", "unknown column 'pixel size'"),
+        ("0 2", "-", "line 2: '-' could mean that all B-scans"),
+        ("0 2", "n/a", "line 2: 'n/a' could mean that all B-scans"),
+        ("\nb,", "\n7,", "'007' and '7' may be one"),
         ("bscans", "bscan", "line 1: unknown column 'bscan'"),
-        ("7.5", "inf", "line 2: spacing_um"),
+        ("7.5", "inf", "line 2: 'inf' is not a number"),
         ("1-2", "2-Jan", "line 3: '2-Jan' is not a list"),
         ("1-2", "1-3", "between 0 and 2"),
         ("validation", "holdout", "line 3: split"),
@@ -108,6 +119,60 @@ def test_mistakes_are_named_and_nothing_is_written(lab, old, new, message):
     with pytest.raises(InputError, match=message):
         build_datalist([lab / "list.csv"], lab / "datalist.json", scheme=SCHEME)
     assert not (lab / "datalist.json").exists()
+
+
+def test_none_grades_no_bscan(lab):
+    (lab / "list.csv").write_text(SHEET.replace("0 2", "None"))
+    annotation = read_spreadsheet(lab / "list.csv")[0].case().load()[1]
+    assert not annotation.lesions["fluid"].graded.any()
+    assert np.isnan(annotation.boundaries["BM"]).all()
+
+
+def test_bscans_counted_from_one_are_noticed(lab):
+    mask = np.zeros_like(SCAN.image)
+    mask[40, 20, 1] = 1
+    write_label_map(lab / "labels/a/od/fluid.nii.gz", mask, SCAN.geometry)
+    (lab / "list.csv").write_text(SHEET.replace("0 2", "2"))
+    with pytest.raises(InputError, match="count them from 0"):
+        build_datalist([lab / "list.csv"], lab / "datalist.json", scheme=SCHEME)
+
+
+def test_a_patient_spelt_in_two_cases_stays_in_one_fold(lab):
+    rows = ["P01,scans/a/od.nii.gz", "p01 ,scans/b/od.nii.gz", "p02,scans/c/od.nii.gz"]
+    lines = ["patient,scan,boundaries", *(f"{row},labels/a/od/boundaries.npz" for row in rows)]
+    (lab / "list.csv").write_text("\n".join(lines))
+    summary = build_datalist([lab / "list.csv"], lab / "datalist.json", scheme=SCHEME)
+    first, second, third = read_entries(lab / "datalist.json")
+    assert "3 scans of 2 patients" in summary
+    assert first.fold == second.fold != third.fold
+    second.patient, second.fold = "p01", third.fold
+    with pytest.raises(InputError, match="one patient is in two splits or folds"):
+        check_splits([first, second])
+
+
+@pytest.mark.parametrize("classes", [["fluid"], ["irf", "SRF", "PED", "shrm", "Drusen"], []])
+def test_dukes_layer_maps_and_either_kind_of_class_serve_a_finer_scheme(lab, classes):
+    boundaries = [name for name in BOUNDARY_NAMES if name != "GCL/IPL"]
+    five = ("IRF", "SRF", "PED", "SHRM", "drusen")
+    scheme = LabelScheme(boundaries, dict.fromkeys(five, ("ILM", "BM")))
+    rows = np.stack([TRUTH.boundaries[name] for name in DUKE_BOUNDARIES])
+    for label in lab.glob("labels/*/od/*"):
+        label.unlink()
+    write_label_map(lab / "labels/a/od/boundaries.nii.gz", layer_map(rows, 96), SCAN.geometry)
+    for name in classes:
+        write_label_map(lab / f"labels/a/od/{name}.nii.gz", SCAN.image * 0, SCAN.geometry)
+    summary = build_datalist([lab], lab / "datalist.json", scheme=scheme)
+    assert "Without labels of their own: ELM, OB-RPE" in summary
+    annotation = read_entries(lab / "datalist.json")[0].case().load()[1]
+    assert set(annotation.lesions) == set(five if len(classes) == 5 else classes)
+    assert tuple(annotation.boundaries) == DUKE_BOUNDARIES
+    np.testing.assert_allclose(annotation.boundaries["IB-RPE"], rows[-2], atol=0.51)
+
+
+def test_masks_of_which_none_is_in_the_scheme_are_refused(lab):
+    (lab / "list.csv").write_text(SHEET.replace("mask_fluid", "mask_cysts"))
+    with pytest.raises(InputError, match="nothing grades fluid"):
+        build_datalist([lab / "list.csv"], lab / "datalist.json", scheme=SCHEME)
 
 
 def test_labels_of_another_shape_or_without_a_scan_are_refused(lab):
