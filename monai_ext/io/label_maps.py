@@ -2,26 +2,18 @@
 
 from pathlib import Path
 
+import nibabel
 import numpy as np
+from isal import igzip
 
 from monai_ext.errors import InputError
 from monai_ext.geometry import Geometry, SourceGrid
 from monai_ext.io.guards import naming_failures
 from monai_ext.io.images import read_pages
-from monai_ext.io.itk_image import read_itk_image
-from monai_ext.io.memory_order import contiguous
-from monai_ext.io.nifti import read_nifti, write_nifti
-from monai_ext.io.source import FORMAT_BY_SUFFIX, split_suffix
-from monai_ext.io.voxel_grid import UM_PER_UNIT, VoxelGrid, as_three_axes
-
-
-def label_grid(geometry: Geometry) -> SourceGrid:
-    """The layout of a scan's label maps: its source's, or else (A-scan, row, B-scan)."""
-    if geometry.grid is not None:
-        return geometry.grid
-    axial, lateral, bscan = (step / 1000 if step else 1.0 for step in geometry.spacing)
-    # Along left and posterior, as ITK lays out images, so that viewers show the retina upright.
-    return SourceGrid((1, 0, 2), np.diag([-lateral, -axial, bscan, 1.0]))
+from monai_ext.io.readers import FORMAT_BY_SUFFIX, itk_image, nifti
+from monai_ext.io.source import split_suffix
+from monai_ext.io.voxel_grid import VoxelGrid, as_three_axes, contiguous
+from monai_ext.placement import UM_PER_UNIT, label_grid
 
 
 def write_label_map(path: str | Path, labels_hwd: np.ndarray, geometry: Geometry) -> None:
@@ -36,7 +28,16 @@ def write_label_map(path: str | Path, labels_hwd: np.ndarray, geometry: Geometry
     unit = "unknown" if grid.unit == "mm" and not known else grid.unit
     if grid.dimensions == 2:
         voxels = voxels.squeeze(2)
-    write_nifti(Path(path), VoxelGrid(voxels, grid.affine, unit))
+    image = nibabel.Nifti1Image(voxels.astype(np.uint8, copy=False), grid.affine)
+    image.set_qform(grid.affine, code="scanner")
+    image.set_sform(grid.affine, code="scanner")
+    image.header.set_xyzt_units(unit)
+    image.header.set_intent("label")
+    with Path(path).open("wb") as file:
+        compressed = Path(path).suffix.lower() == ".gz"
+        # Without a name or a time in it, the same labels give the same bytes.
+        with igzip.IGzipFile("", "wb", 1, file, mtime=0) if compressed else file as stream:
+            image.to_stream(stream)
 
 
 def read_label_map(path: str | Path, geometry: Geometry) -> np.ndarray:
@@ -52,7 +53,9 @@ def read_label_map(path: str | Path, geometry: Geometry) -> np.ndarray:
             return _as_labels(read_pages(path, labels=True)).transpose(1, 2, 0)
         if kind not in ("nifti", "itk"):
             raise InputError("is not a label map; save it as NIfTI, NRRD, MetaImage or PNG")
-        stored = read_nifti(path) if kind == "nifti" else read_itk_image(path, labels=True)
+        stored = (
+            nifti.read_grid(path) if kind == "nifti" else itk_image.read_grid(path, labels=True)
+        )
         grid = label_grid(geometry)
         labels = _as_labels(_in_order_of(grid, stored)).transpose(np.argsort(grid.axes))
         # Like a scan's, so that each B-scan is one block of memory.

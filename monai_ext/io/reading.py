@@ -1,6 +1,6 @@
 """Read a scan of any format into the one record that the rest of the package uses."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -9,34 +9,16 @@ import numpy as np
 from monai_ext.errors import InputError
 from monai_ext.flags.scans import EYE_OVERRIDDEN
 from monai_ext.geometry import Eye, Geometry
-from monai_ext.io.cirrus import read_cirrus
-from monai_ext.io.dicom import read_dicom
 from monai_ext.io.discovery import find_scans
 from monai_ext.io.guards import naming_failures
-from monai_ext.io.images import read_images
 from monai_ext.io.intensity import to_display
-from monai_ext.io.itk_image import read_itk_image
 from monai_ext.io.laterality import eye_named
-from monai_ext.io.matlab import read_matlab
-from monai_ext.io.nifti import read_nifti
+from monai_ext.io.readers import read_stored
 from monai_ext.io.scan_lines import describe_gaps
-from monai_ext.io.source import Format, ScanSource, StoredScan
+from monai_ext.io.source import ScanSource
 from monai_ext.io.spacing import apply_user_spacing, check_file_spacing, parse_user_spacing
-from monai_ext.io.spectralis import read_e2e, read_vol, read_xml
-from monai_ext.io.voxel_grid import orient_grid
+from monai_ext.io.voxel_grid import contiguous
 from monai_ext.volume import Scan
-
-READERS: dict[Format | None, Callable[[ScanSource], StoredScan]] = {
-    "cirrus": read_cirrus,
-    "dicom": read_dicom,
-    "e2e": read_e2e,
-    "images": read_images,
-    "itk": lambda source: orient_grid(read_itk_image(source.path)),
-    "matlab": read_matlab,
-    "nifti": lambda source: orient_grid(read_nifti(source.path)),
-    "vol": read_vol,
-    "xml": read_xml,
-}
 
 
 def read_scan(
@@ -62,9 +44,9 @@ def read_scan(
     if source.problem:
         raise InputError(source.problem)
     with naming_failures(source.path):
-        stored, geometry, offsets = READERS[source.format](source)
+        stored, geometry, offsets = read_stored(source)
         bscans, intensity_flags = to_display(stored)
-    image = bscans.transpose(1, 2, 0)
+    image = contiguous(bscans).transpose(1, 2, 0)
 
     geometry = replace(
         geometry,

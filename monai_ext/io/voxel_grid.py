@@ -12,8 +12,8 @@ from monai_ext.io.guards import format_shape
 from monai_ext.io.intensity import INVALID_ABOVE
 from monai_ext.io.source import StoredScan
 from monai_ext.io.spacing import PLACEHOLDER_UM, is_in_micrometres, keep_plausible
+from monai_ext.placement import UM_PER_UNIT
 
-UM_PER_UNIT = {"meter": 1e6, "mm": 1e3, "micron": 1.0, "unknown": 1e3}
 SAMPLES_PER_AXIS = 64
 # How many times stronger another axis's layering must be to overrule the file's spacing.
 OVERRULING_CONTRAST = 4.0
@@ -43,6 +43,16 @@ def as_three_axes(voxels: np.ndarray) -> np.ndarray:
     if voxels.ndim < 2 or any(length > 1 for length in voxels.shape[3:]):
         raise InputError(f"is {format_shape(voxels.shape)}; save one 2D or 3D image to a file")
     return voxels.reshape((*voxels.shape, 1)[:3])
+
+
+def contiguous(voxels: np.ndarray) -> np.ndarray:
+    """`numpy.ascontiguousarray` for ``(D, H, W)``, but quick where B-scans are interleaved too."""
+    if len(voxels) == 1 or np.abs(voxels.strides).argmin() > 0:
+        return np.ascontiguousarray(voxels)
+    reordered = np.empty(voxels.shape, dtype=voxels.dtype)
+    for row in range(voxels.shape[1]):  # One plane fits in the processor's cache.
+        reordered[:, row] = np.copy(voxels[:, row])
+    return reordered
 
 
 def orient_grid(grid: VoxelGrid) -> StoredScan:
