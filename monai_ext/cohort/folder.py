@@ -1,9 +1,7 @@
 """One scan's result folder: what it holds, whether it can be reused, and replacing it safely."""
 
-import shutil
 import zipfile
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from itertools import count
 from pathlib import Path
@@ -132,18 +130,6 @@ def _is_free_for(folder: Path, source: ScanSource) -> bool:
         return False
     except OSError:
         return True  # Another name would not help, and writing will name the cause.
-
-
-@contextmanager
-def staging(folder: Path) -> Iterator[Path]:
-    """A hidden folder beside `folder`, in which to prepare files for `publish`."""
-    staged = folder.with_name(f".{folder.name}.partial")
-    shutil.rmtree(staged, ignore_errors=True)  # left by a killed run
-    staged.mkdir()
-    try:
-        yield staged
-    finally:
-        shutil.rmtree(staged, ignore_errors=True)
 
 
 def publish(staged: Path, folder: Path, provenance: Provenance) -> None:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from ignite.engine import Engine, State
 from tqdm import tqdm
@@ -49,6 +49,7 @@ class CohortRunner(Engine):
         lesion_bundle: A bundle whose lesions replace those of `segmenter`.
         dicom_seg: Whether DICOM sources also get a DICOM Segmentation.
         settings_hash: Stands for the segmenter's config. Results made under another are redone.
+        val_handlers: Ignite handlers to attach, as ``--tracking`` adds one.
 
     Attributes:
         outcomes: After a run, one for each scan. Ranks other than 0 are left with none.
@@ -68,6 +69,7 @@ class CohortRunner(Engine):
         report: bool = True,
         dicom_seg: bool = False,
         settings_hash: str = "",
+        val_handlers: Sequence[Any] = (),
     ) -> None:
         super().__init__(lambda _, job: self._segment(job))
         self.logger.disabled = True  # It would repeat errors that are raised anyway.
@@ -87,6 +89,8 @@ class CohortRunner(Engine):
         self.dicom_seg = dicom_seg
         self.outcomes: list[Outcome] = []
         self._writing: Future[Outcome] | None = None
+        for handler in val_handlers:
+            handler.attach(self)
 
     def run(self) -> State:  # type: ignore[override]
         """Do every scan that has no current result, then write the table.

@@ -8,7 +8,7 @@ import numpy as np
 from monai_ext import __version__
 from monai_ext.cohort import folder as files
 from monai_ext.cohort.provenance import FORMAT_VERSION, Provenance
-from monai_ext.io.atomic import write_at_once
+from monai_ext.io.atomic import staging, write_at_once
 from monai_ext.io.label_maps import write_label_map
 from monai_ext.io.source import ScanSource
 from monai_ext.measurements.change import Visit
@@ -26,7 +26,7 @@ def write_result(
 ) -> None:
     """Write a result all at once. Label maps that `provenance.files` lists stay as they are."""
     name, scan, segmentation, measurements = visit
-    with files.staging(folder) as staged:
+    with staging(folder) as staged:
         if files.LESIONS not in provenance.files:
             write_label_map(staged / files.LESIONS, segmentation.lesions, scan.geometry)
         if segmentation.rows is not None:

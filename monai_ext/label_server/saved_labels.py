@@ -6,10 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from monai_ext.cohort.folder import BOUNDARIES, staging
+from monai_ext.cohort.folder import BOUNDARIES
 from monai_ext.data.datalist import BoundaryEntry, Entry, MaskEntry
 from monai_ext.errors import InputError
 from monai_ext.geometry import Geometry
+from monai_ext.io.atomic import staging
 from monai_ext.io.label_maps import read_label_map, write_label_map
 from monai_ext.io.source import ScanSource
 from monai_ext.label_server.grading import bscans_with_layers, grade, updated

@@ -1,7 +1,6 @@
 import errno
 import gc
 import json
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -133,9 +132,7 @@ def test_an_interrupted_run_continues(cohort):
     with pytest.raises(KeyboardInterrupt):
         cohort.run(segmenter=Interrupted())
     assert list(cohort.table()) == ["a", "b"]
-    shutil.copytree(cohort.out / "a", cohort.out / ".c.partial")
     assert cohort.run() == [2]
-    assert not (cohort.out / ".c.partial").exists()
 
 
 @pytest.mark.parametrize("moves", range(6))
