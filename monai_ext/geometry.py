@@ -13,7 +13,8 @@ import numpy as np
 from monai_ext.flags import Flag
 
 Eye = Literal["R", "L"]
-Pattern = Literal["raster", "line", "circle", "radial"]
+Pattern = Literal["raster", "line", "circle", "radial", "mixed", "repeated", "unrelated"]
+Region = Literal["macula", "disc", "anterior"]
 Origin = Literal["file", "user", "nominal"]
 Coordinates = TypeVar("Coordinates")
 
@@ -48,11 +49,14 @@ class Geometry:
     """Where a scan's voxels lie in the eye, and how we know.
 
     Attributes:
+        pattern: How the B-scans lie. Only a raster has volumes. "mixed" has lines of several kinds,
+            "repeated" shows places more than once, and "unrelated" is no one eye in any order.
         bscan_positions_um: Each B-scan's offset along the slow axis, where the file gives them.
         first_bscan: The end of a raster at which B-scan 0 lies.
         fundus_aligned: False where the file says that a raster's A-scans do not run from left to
             right in the fundus view, so that the image's sides are not nasal and temporal.
         flags: What a reader should be told.
+        region: The part of the eye that the file names.
     """
 
     spacing: Spacing = Spacing()  # noqa: RUF009 (immutable)
@@ -65,6 +69,7 @@ class Geometry:
     grid: SourceGrid | None = None
     flags: tuple[Flag, ...] = ()
     fundus_aligned: bool = True
+    region: Region | None = None
 
 
 def rescale_coordinates(coordinates: Coordinates, scale: float) -> Coordinates:

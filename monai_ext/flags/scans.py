@@ -22,7 +22,20 @@ LINEAR_INTENSITY = Flag(
 IMAGES_SKIPPED = Flag("images_skipped", "{count} other images in the folder were left out.")
 
 EYE_OVERRIDDEN = Flag("eye_overridden", "The file says {stated}, but {given} was given.")
-OPTIC_DISC_SCAN = Flag("optic_disc_scan", "The file's name says that this is not a macular scan.")
+EYE_KEPT = Flag(
+    "eye_kept",
+    "The file says {stated}, which was used, though {given} was given for the cohort.",
+    Remedy("overrule the file", "--eye {given}"),
+)
+OPTIC_DISC_SCAN = Flag(
+    "optic_disc_scan", "This is a scan of the optic disc, so it has no fovea or ETDRS fields."
+)
+SIDES_CONFLICT = Flag(
+    "sides_conflict",
+    "The B-scans' positions and their lines on the localiser disagree about the {sides} sides, so "
+    "neither was believed.",
+    scope="raster",
+)
 BSCANS_REORDERED = Flag("bscans_reordered", "The B-scans were put in order of their positions.")
 BSCANS_MISSING = Flag(
     "bscans_missing",
@@ -36,6 +49,12 @@ RASTER_ROTATED = Flag(
     "The B-scans do not run from left to right in the fundus view, so nasal and temporal are not "
     "the image's sides.",
     scope="raster",
+)
+
+POSITIONS_PLACEHOLDER = Flag(
+    "positions_placeholder",
+    "A converter numbered the B-scans' positions, so they do not say which end is superior.",
+    scope="grid",
 )
 
 SPACING_VARIES = Flag("spacing_varies", "The frames differ in their pixel spacing.")
@@ -55,7 +74,22 @@ SPACING_SWAPPED = Flag(
     "and were not used.",
     GIVE_SPACING,
 )
-SPACING_MIXED = Flag("spacing_mixed", "The distance between B-scans is not the user's.")
+SPACING_PLACEHOLDER = Flag(
+    "spacing_placeholder",
+    "The file's spacing ({stated}) is what a converter writes for none, and was not used.",
+    GIVE_SPACING,
+)
+SPACING_CONFLICT = Flag(
+    "spacing_conflict",
+    "The B-scans lie {by_planes_um:.0f} µm apart by their positions and {by_lines_um:.0f} µm by "
+    "the localiser, so neither was used.",
+    GIVE_SPACING,
+)
+SPACING_KEPT = Flag(
+    "spacing_kept",
+    "The scan's own spacing ({stated}) was used, though another was given for the cohort.",
+)
+SPACING_MIXED = Flag("spacing_mixed", "The {axes} spacing is the scan's own; the rest was given.")
 SPACING_UNUSUAL = Flag(
     "spacing_unusual", "The given axial spacing exceeds the lateral; check both."
 )

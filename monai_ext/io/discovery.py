@@ -1,27 +1,36 @@
 """Find the scans in the files and folders that a user names."""
 
-import logging
+import os
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
+from typing import NamedTuple
 
+from monai_ext.appearance import is_bscan
 from monai_ext.errors import InputError
 from monai_ext.flags.scans import IMAGES_SKIPPED
-from monai_ext.io import dicom, spectralis
-from monai_ext.io.cirrus import is_cirrus_companion
 from monai_ext.io.guards import NotAScanError, naming_failures
 from monai_ext.io.image_series import natural_key, sort_images
-from monai_ext.io.itk_image import detached_data_file
-from monai_ext.io.matlab import find_images
+from monai_ext.io.intensity import to_display
 from monai_ext.io.naming import with_unique_names
-from monai_ext.io.source import FORMAT_BY_SUFFIX, Format, ScanSource, split_suffix
+from monai_ext.io.readers import (
+    FORMAT_BY_SUFFIX,
+    KNOWN_FORMATS,
+    companions,
+    list_scans,
+    read_stored,
+)
+from monai_ext.io.readers.cirrus import is_cirrus_companion
+from monai_ext.io.readers.dicom import place_in_series
+from monai_ext.io.source import ScanSource, split_suffix
 
-logger = logging.getLogger(__name__)
-
-OTHER_FOLDERS = re.compile(r"(?i)\..*|__MACOSX|.*\.partial|labels(Tr|Ts)?|masks")
+# What systems and tools leave behind, and the file that marks one of our own result folders.
+LITTER = re.compile(r"(?i)\._.*|\.DS_Store|\.git|Thumbs\.db|desktop\.ini|__MACOSX|.*\.partial")
+RESULT_MARK = "provenance.json"
+LABEL_FOLDERS = re.compile(r"(?i)labels(Tr|Ts)?|masks")
 LABEL_NAMES = re.compile(
     r"(?i)reference|lesions|layers|(.*[ _.-])?(labels?|masks?|seg(mentation)?)"
 )
@@ -29,25 +38,49 @@ LOCALISER_NAMES = re.compile(
     r"(?i)(?<![a-z])(locali[sz]er|c?slo|fundus|en[ _-]?face|thumb(nail)?|preview)(?![a-z])"
 )
 UNSUPPORTED_SUFFIXES = (".fda", ".fds", ".oct", ".sdb")
-KNOWN_FORMATS = (
-    "DICOM, Spectralis .vol, .e2e or XML, Cirrus .img, NIfTI, MetaImage, NRRD, .mat or images"
-)
+
+
+class PassedOver(NamedTuple):
+    """A file or subfolder that is part of no scan. The `reason` is a clause that follows it."""
+
+    path: Path
+    reason: str
+
+
+class Discovery(NamedTuple):
+    """All that the inputs hold."""
+
+    scans: list[ScanSource]
+    passed_over: list[PassedOver]
 
 
 def find_scans(inputs: Sequence[str | Path]) -> list[ScanSource]:
-    """List the scans in files and folders, each once, without reading their pixels.
+    """List the scans in files and folders, each once. See `discover`."""
+    return discover(inputs).scans
+
+
+def discover(inputs: Sequence[str | Path], *, allow_empty: bool = False) -> Discovery:
+    """Account for every file in files and folders: as part of a scan, or with a reason.
 
     Folders are searched in depth, in natural order. A bad or missing file does not stop the search:
     it becomes a source whose `problem` says what is wrong.
 
     Raises:
-        InputError: If an input is a folder without any scan.
+        InputError: If an input is a folder without any scan, unless `allow_empty`.
     """
+    if not inputs:
+        raise InputError("no input was given; name a scan or a folder of scans")
     found: dict[tuple[Path, int | None], ScanSource] = {}
+    passed_over: list[PassedOver] = []
     for path in (Path(name).expanduser() for name in inputs):
         with naming_failures(path):
             if path.is_dir():
-                sources = _Search().run(path)
+                search = _Search()
+                sources = list(search.walk(path))
+                if not sources and not allow_empty:
+                    hint = "".join(f" ({file}: {why})" for file, why in search.passed_over[:1])
+                    raise InputError(f"holds no scan{hint}; give a folder of {KNOWN_FORMATS}")
+                passed_over += search.passed_over
             elif path.is_file():
                 sources = _named_file(path)
             else:
@@ -55,9 +88,12 @@ def find_scans(inputs: Sequence[str | Path]) -> list[ScanSource]:
                 sources = [_failed(path, missing)]
         for source in sources:
             found.setdefault((source.path.resolve(), source.series), source)
-    if not found:
-        raise InputError("no input was given; name a scan or a folder of scans")
-    return with_unique_names(list(found.values()))
+    used = {os.path.realpath(file) for source in found.values() for file in source.files}
+    unused = {os.path.realpath(entry.path): entry for entry in passed_over}
+    return Discovery(
+        with_unique_names(list(found.values())),
+        [entry for path, entry in unused.items() if path not in used],
+    )
 
 
 class _Search:
@@ -65,38 +101,32 @@ class _Search:
 
     def __init__(self) -> None:
         self.visited: set[Path] = set()
-        self.skipped: list[str] = []
+        self.passed_over: list[PassedOver] = []
 
-    def run(self, folder: Path) -> list[ScanSource]:
-        sources = list(self._walk(folder))
-        if not sources:
-            hint = f" ({self.skipped[0]})" if self.skipped else ""
-            raise InputError(f"holds no scan{hint}; give a folder of {KNOWN_FORMATS}")
-        for reason in self.skipped:
-            logger.info("Skipped %s", reason)
-        return sources
-
-    def _walk(self, folder: Path) -> Iterator[ScanSource]:
+    def walk(self, folder: Path) -> Iterator[ScanSource]:
         if folder.resolve() in self.visited:
             return
         self.visited.add(folder.resolve())
+        files, folders = [], []
         try:
             with naming_failures(folder):
-                entries = sorted(folder.iterdir(), key=natural_key)
-                folders = [entry for entry in entries if entry.is_dir()]
+                for entry in sorted(folder.iterdir(), key=natural_key):
+                    if LITTER.fullmatch(entry.name) or os.access(entry / RESULT_MARK, os.F_OK):
+                        continue
+                    if reason := _why_not_entered(entry):
+                        self.passed_over.append(PassedOver(entry, reason))
+                    else:
+                        (folders if entry.is_dir() else files).append(entry)
         except InputError as error:
             yield _failed(folder, error)
             return
-        # A broken link is a scan that failed to arrive; a pipe or device is no scan.
-        files = [entry for entry in entries if entry.is_file() or not entry.exists()]
-        visible = [file for file in files if not file.name.startswith(".")]
-        yield from sorted(self._scans_among(folder, visible), key=lambda s: natural_key(s.files[0]))
+        yield from sorted(self._scans_among(folder, files), key=lambda s: natural_key(s.files[0]))
         for child in folders:
-            if not OTHER_FOLDERS.fullmatch(child.name):
-                yield from self._walk(child)
+            yield from self.walk(child)
 
     def _scans_among(self, folder: Path, files: Sequence[Path]) -> Iterator[ScanSource]:
-        images, exported = [], set()
+        images: list[Path] = []
+        owners: dict[Path, Path] = {}
         dicom_series: dict[object, list[tuple[int, Path]]] = defaultdict(list)
         for file in files:
             try:
@@ -106,17 +136,21 @@ class _Search:
                     if kind == "images":
                         images.append(file)
                     elif kind == "dicom":
-                        key, number = dicom.place_in_series(file)
+                        key, number = place_in_series(file)
                         dicom_series[key].append((number, file))
                     else:
-                        yield from _sources_of(file, kind)
-                    if kind == "xml":
-                        exported.update(spectralis.list_xml_images(file))
+                        yield from list_scans(_file_source(file, kind))
+                    owners |= dict.fromkeys(companions(file, kind), file)
             except InputError as error:
                 if isinstance(error.__cause__, NotAScanError):
-                    self.skipped.append(str(error))
+                    self.passed_over.append(PassedOver(file, str(error.__cause__)))
                 else:
                     yield _failed(file, error)
+        self.passed_over += [
+            PassedOver(file, f"belongs to {owners[file].name} and holds no B-scan")
+            for file in images
+            if file in owners
+        ]
 
         volumes = []
         for members in dicom_series.values():
@@ -125,9 +159,11 @@ class _Search:
                 yield _file_source(ordered[0], "dicom")
             else:
                 volumes.append(ScanSource("", folder, ordered, "dicom"))
-        series, singles, strays = sort_images([file for file in images if file not in exported])
+        series, singles, others = sort_images([file for file in images if file not in owners])
+        strays = [file for file in others if not _may_hold_bscans(file, "images")]
+        singles += [file for file in others if file not in strays]
         yield from (_file_source(file, "images") for file in singles)
-        self.skipped += [f"{file}: is unlike the B-scans beside it" for file in strays]
+        self.passed_over += [PassedOver(file, "is unlike the B-scans beside it") for file in strays]
         flags = (IMAGES_SKIPPED(count=len(strays)),)
         volumes += [
             ScanSource("", folder, members, "images", None, numbers, flags if strays else ())
@@ -142,18 +178,29 @@ class _Search:
                 yield replace(volume, name=f"{name}_{first}", series=index)
 
 
+def _why_not_entered(entry: Path) -> str | None:
+    if entry.name.startswith("."):
+        return "is hidden"
+    if entry.is_dir():
+        return (
+            "is named like a folder of label maps" if LABEL_FOLDERS.fullmatch(entry.name) else None
+        )
+    # A broken link is a scan that failed to arrive; a pipe or device is no scan.
+    return "is not a regular file" if entry.exists() and not entry.is_file() else None
+
+
 def _named_file(path: Path) -> list[ScanSource]:
     try:
         with naming_failures(path):
             kind = _format(path)
             if kind == "dicom":
-                dicom.place_in_series(path)
-            return _sources_of(path, kind)
+                place_in_series(path)
+            return list_scans(_file_source(path, kind))
     except InputError as error:
         return [_failed(path, error)]
 
 
-def _format(path: Path) -> Format:
+def _format(path: Path) -> str:
     """Go by the extension. DICOM files often have none, so they are also known by their mark."""
     if suffix := split_suffix(path)[1]:
         return FORMAT_BY_SUFFIX[suffix]
@@ -165,47 +212,32 @@ def _format(path: Path) -> Format:
     raise NotAScanError(f"is of no known format; give {KNOWN_FORMATS}")
 
 
-def _check_name(path: Path, kind: Format) -> None:
-    """Pass over what a folder holds beside its scans."""
+def _check_name(path: Path, kind: str) -> None:
+    """Pass over what a folder holds beside its scans, if the content bears out the name."""
     stem, suffix = split_suffix(path)
-    if kind in ("images", "nifti", "itk") and (LABEL_NAMES.fullmatch(stem) or "seg" in suffix):
-        raise NotAScanError("is named like a label map")
-    if kind == "images" and LOCALISER_NAMES.search(stem):
-        raise NotAScanError("is named like a localiser image")
+    like_labels = kind in ("images", "nifti", "itk") and (
+        LABEL_NAMES.fullmatch(stem) or "seg" in suffix
+    )
+    like_localiser = kind == "images" and LOCALISER_NAMES.search(stem)
+    if (like_labels or like_localiser) and not _may_hold_bscans(path, kind):
+        what = "a label map" if like_labels else "a fundus picture"
+        raise NotAScanError(f"is named like {what} and shows no B-scan")
     if kind == "cirrus" and is_cirrus_companion(path):
         raise NotAScanError("is not a cube")
 
 
-def _sources_of(path: Path, kind: Format) -> list[ScanSource]:
-    source = _file_source(path, kind)
-    if kind == "matlab" and find_images(path) is None:
-        raise NotAScanError("has no variable 'images'; save the scan under that name")
-    if kind == "itk" and (pixels := detached_data_file(path)) and pixels.is_file():
-        return [replace(source, files=(path, pixels))]
-    if kind == "xml":
-        if not spectralis.is_spectralis_xml(path):
-            raise NotAScanError("is not a Spectralis export; give the scan itself")
-        return _series_of(source, spectralis.list_xml_series(path))
-    if kind == "e2e":
-        return _series_of(source, {index: [] for index in spectralis.list_e2e_series(path)})
-    return [source]
+def _may_hold_bscans(path: Path, kind: str) -> bool:
+    """Whether a file that is suspected of being something else shows a B-scan after all."""
+    try:
+        with naming_failures(path):
+            stored = read_stored(list_scans(_file_source(path, kind))[0]).bscans
+            (middle,), _ = to_display(stored[[len(stored) // 2]])
+    except InputError:
+        return False
+    return is_bscan(middle)
 
 
-def _series_of(source: ScanSource, files_by_series: dict[int, list[Path]]) -> list[ScanSource]:
-    if not files_by_series:
-        raise InputError("holds no B-scans; export the OCT series")
-    return [
-        replace(
-            source,
-            name=f"{source.name}_{index + 1}" if len(files_by_series) > 1 else source.name,
-            files=(source.path, *files),
-            series=index,
-        )
-        for index, files in files_by_series.items()
-    ]
-
-
-def _file_source(path: Path, kind: Format | None) -> ScanSource:
+def _file_source(path: Path, kind: str | None) -> ScanSource:
     return ScanSource(split_suffix(path)[0], path, (path,), kind)
 
 

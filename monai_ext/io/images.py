@@ -1,4 +1,4 @@
-"""Read B-scans from PNG, JPEG, BMP and TIFF files: one, a stack, or a numbered series."""
+"""Decode PNG, JPEG, BMP and TIFF files to grey pages."""
 
 import logging
 from collections.abc import Iterator, Sequence
@@ -10,18 +10,15 @@ import tifffile
 from PIL import Image, ImageOps
 
 from monai_ext.errors import InputError
-from monai_ext.geometry import Geometry
 from monai_ext.io.guards import check_shape, naming_failures
 from monai_ext.io.intensity import to_grey
-from monai_ext.io.scan_lines import offsets_of_numbers
-from monai_ext.io.source import ScanSource, StoredScan
 
 PILLOW_FORMATS = ("PNG", "JPEG", "BMP")
 
 
 def image_shape(path: Path) -> tuple[int, int, int]:
     """An image file's ``(H, W, pages)``, from its header."""
-    if _is_tiff(path):
+    if is_tiff(path):
         with _tiff_pages(path) as pages:
             return pages[0].imagelength, pages[0].imagewidth, len(pages)
     with Image.open(path, formats=PILLOW_FORMATS) as image:
@@ -31,7 +28,7 @@ def image_shape(path: Path) -> tuple[int, int, int]:
 def read_pages(path: Path, *, labels: bool = False) -> np.ndarray:
     """Decode an image file as ``(pages, H, W)``. With `labels`, a palette is not applied."""
     check_shape(image_shape(path))
-    if _is_tiff(path):
+    if is_tiff(path):
         with _tiff_pages(path) as pages:
             decoded = [_decode_tiff_page(page, labels) for page in pages]
     else:
@@ -62,21 +59,14 @@ def read_image_files(files: Sequence[Path]) -> np.ndarray:
     return stack_bscans(bscans)
 
 
-def read_images(source: ScanSource) -> StoredScan:
-    """Read image files. Their resolution tags describe print size, so the spacing is unknown."""
-    if not source.numbers:
-        return StoredScan(read_pages(source.path), Geometry())
-    offsets = offsets_of_numbers(list(source.numbers))
-    return StoredScan(read_image_files(source.files), Geometry(), offsets)
-
-
-def _is_tiff(path: Path) -> bool:
+def is_tiff(path: Path) -> bool:
+    """Whether a file is named as a TIFF."""
     return path.suffix.lower() in (".tif", ".tiff")
 
 
 @contextmanager
-def _tiff_pages(path: Path) -> Iterator[list[tifffile.TiffPage]]:
-    """The pages without thumbnails. tifffile only logs damage, such as a stack cut short."""
+def open_tiff(path: Path) -> Iterator[tifffile.TiffFile]:
+    """Open one file by itself. tifffile only logs damage, such as a stack cut short."""
     errors = []
 
     def intercept(record: logging.LogRecord) -> bool:
@@ -86,13 +76,22 @@ def _tiff_pages(path: Path) -> Iterator[list[tifffile.TiffPage]]:
 
     tifffile.logger().addFilter(intercept)
     try:
-        with tifffile.TiffFile(path) as tiff:
-            pages = [page.aspage() for page in tiff.pages]
-            if errors or not pages:
+        with tifffile.TiffFile(path, _multifile=False) as tiff:
+            if not len(tiff.pages) or errors:
                 raise InputError("its list of pages is cut short or damaged; copy it again")
-            yield [page for page in pages if not page.is_reduced]
+            yield tiff
     finally:
         tifffile.logger().removeFilter(intercept)
+
+
+@contextmanager
+def _tiff_pages(path: Path) -> Iterator[list[tifffile.TiffPage]]:
+    """The pages without thumbnails."""
+    with open_tiff(path) as tiff:
+        pages = [page.aspage() for page in tiff.pages]
+        if (tiff.imagej_metadata or {}).get("images", 1) > len(pages):
+            raise InputError("has fewer pages than ImageJ announces; save it as OME-TIFF")
+        yield [page for page in pages if not page.is_reduced]
 
 
 def _decode_tiff_page(page: tifffile.TiffPage, labels: bool) -> np.ndarray:

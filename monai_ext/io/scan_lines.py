@@ -13,7 +13,8 @@ from monai_ext.geometry import Geometry, Pattern
 
 PARALLEL_COSINE = np.cos(np.radians(1.5))
 ALIGNED_COSINE = np.cos(np.radians(20))
-EVEN_TOLERANCE = 0.1  # Of one step. Devices round positions to whole localiser pixels.
+EVEN_TOLERANCE = 0.1  # Of one step.
+ROUNDING_TOLERANCE = 0.7  # Of the unit, where positions were rounded to whole localiser pixels.
 
 
 class Layout(NamedTuple):
@@ -47,11 +48,11 @@ class Layout(NamedTuple):
         )
 
 
-def lay_out(starts: np.ndarray, directions: np.ndarray) -> Layout:
+def lay_out(starts: np.ndarray, directions: np.ndarray, *, rounded: bool = False) -> Layout:
     """Lay out straight B-scans from their first A-scans and directions, each ``(D, 2 or 3)``.
 
     The stored order is kept, in either direction, unless it jumps back and forth. A direction of
-    zero is unknown.
+    zero is unknown. For `rounded`, see `measure_steps`.
     """
     order = np.arange(len(starts))
     if len(starts) == 1 or not np.isfinite([starts, directions]).all():
@@ -75,14 +76,27 @@ def lay_out(starts: np.ndarray, directions: np.ndarray) -> Layout:
     first_bscan: Literal["superior", "inferior"] | None = None
     if abs(slow[1]) > ALIGNED_COSINE:
         first_bscan = "superior" if slow[1] > 0 else "inferior"
-    step, offsets = measure_steps(positions)
+    step, offsets = measure_steps(positions, rounded=rounded)
+    if not np.diff(offsets).all():
+        return Layout(np.arange(len(starts)), "repeated")
     return Layout(order, "raster", step, offsets, first_bscan, aligned)
 
 
-def measure_steps(positions: np.ndarray) -> tuple[float, np.ndarray]:
-    """The usual step between rising positions ``(D,)``, and their offsets in such steps."""
+def measure_steps(positions: np.ndarray, *, rounded: bool = False) -> tuple[float, np.ndarray]:
+    """The usual step between rising positions ``(D,)``, and their offsets in such steps.
+
+    Args:
+        rounded: Whether the positions are whole numbers, and so up to half a unit off.
+    """
     steps = np.diff(positions)
     step = float(np.quantile(steps[steps > 1e-9], 0.5, method="lower"))
+    if rounded:
+        usual = steps[np.abs(steps - step) < 1.5].mean()
+        for counts in (np.ones_like(steps), np.rint(steps / usual)):
+            offsets = np.concatenate([[0], counts.cumsum()])
+            slope, start = np.polyfit(offsets, positions, 1)
+            if np.abs(start + slope * offsets - positions).max() <= ROUNDING_TOLERANCE:
+                return float(slope), offsets
     counts = np.rint(steps / step)
     if np.allclose(steps / step, counts, rtol=0, atol=EVEN_TOLERANCE):
         return float(steps.sum() / counts.sum()), np.concatenate([[0], counts.cumsum()])

@@ -2,37 +2,14 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
+from monai_ext.examination import Examination
 from monai_ext.flags import Flag
 from monai_ext.geometry import Geometry
-
-Format = Literal["cirrus", "dicom", "e2e", "images", "itk", "matlab", "nifti", "vol", "xml"]
-
-FORMAT_BY_SUFFIX: dict[str, Format] = {
-    ".nii.gz": "nifti",
-    ".nii": "nifti",
-    ".seg.nrrd": "itk",
-    ".nrrd": "itk",
-    ".nhdr": "itk",
-    ".mha": "itk",
-    ".mhd": "itk",
-    ".mat": "matlab",
-    ".dcm": "dicom",
-    ".dicom": "dicom",
-    ".vol": "vol",
-    ".e2e": "e2e",
-    ".xml": "xml",
-    ".img": "cirrus",
-    ".png": "images",
-    ".jpg": "images",
-    ".jpeg": "images",
-    ".bmp": "images",
-    ".tif": "images",
-    ".tiff": "images",
-}
+from monai_ext.io.readers import FORMAT_BY_SUFFIX
 
 
 @dataclass(frozen=True)
@@ -43,7 +20,7 @@ class ScanSource:
         name: The name of its output folder, unique within a cohort.
         path: Its file, or the folder of its B-scans.
         files: Every file that its content depends on.
-        format: Which reader takes it. ``None`` for a file of no known format.
+        format: Its key in `readers.FORMATS`. ``None`` for a file of no known format.
         series: Which series it is, in a file or folder that can hold several.
         numbers: The number in the name of each of a folder's B-scan images.
         flags: What was noticed while finding it.
@@ -53,7 +30,7 @@ class ScanSource:
     name: str
     path: Path
     files: tuple[Path, ...]
-    format: Format | None = None
+    format: str | None = None
     series: int | None = None
     numbers: tuple[int, ...] = ()
     flags: tuple[Flag, ...] = ()
@@ -71,6 +48,7 @@ class StoredScan(NamedTuple):
     bscans: np.ndarray
     geometry: Geometry
     offsets: np.ndarray | None = None
+    examination: Examination = Examination()
 
 
 def split_suffix(path: Path) -> tuple[str, str]:

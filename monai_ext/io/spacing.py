@@ -1,16 +1,14 @@
-"""Check the spacing that a file states, and apply the one that a user gives."""
+"""Check the spacing that a file states or a user gives."""
 
 from collections.abc import Sequence
 from dataclasses import replace
 
 from monai_ext.errors import InputError
 from monai_ext.flags.scans import (
-    GIVE_SPACING,
     SPACING_IMPLAUSIBLE,
     SPACING_IN_MICROMETRES,
-    SPACING_MIXED,
+    SPACING_PLACEHOLDER,
     SPACING_SWAPPED,
-    SPACING_UNUSUAL,
 )
 from monai_ext.geometry import Geometry, Spacing
 
@@ -20,6 +18,33 @@ PLAUSIBLE_UM = ((0.5, 50.0), (1.0, 250.0), (1.0, 3000.0))
 MAX_EXTENT_UM = 40_000.0
 PLACEHOLDER_UM = 1000.0  # Converters write 1 mm where they know nothing.
 MAX_NATIVE_AXIAL_UM = 5.0
+# What OCT-Converter writes for each axis when it knows nothing. Its set for Cirrus fits no scan,
+# so that one is doubted in any format to which the file was converted later.
+CONVERTER_UM = ((2, 15, 20), (2, 10, 15, 20), (4, 20, 50, 200))
+CONVERTED_CIRRUS = Spacing(2, 2, 4)
+
+
+def name_axes(spacing: Spacing) -> str:
+    """Write the axes that have a distance as ``axial and lateral``."""
+    return " and ".join(name for name, um in zip(AXIS_NAMES, spacing, strict=True) if um)
+
+
+def describe_axes(spacing: Spacing) -> str:
+    """Write the known distances as ``axial 3.87 µm, lateral 11 µm``."""
+    named = zip(AXIS_NAMES, spacing, strict=True)
+    return ", ".join(f"{name} {um:g} µm" for name, um in named if um is not None)
+
+
+def converter_placeholders(spacing: Spacing) -> Spacing:
+    """Those distances of a converted file that the converter made up."""
+    axes = zip(spacing, CONVERTER_UM, strict=True)
+    return Spacing(*(um if um and round(um, 3) in made_up else None for um, made_up in axes))
+
+
+def without(spacing: Spacing, doubted: Spacing) -> Spacing:
+    """Drop the distances that `doubted` has."""
+    axes = zip(spacing, doubted, strict=True)
+    return Spacing(*(um if doubt is None else None for um, doubt in axes))
 
 
 def keep_plausible(spacing: Spacing, shape: Sequence[int]) -> Spacing:
@@ -59,13 +84,11 @@ def check_file_spacing(geometry: Geometry, shape: Sequence[int]) -> Geometry:
             stated = stated._replace(bscan_um=None)
         flags += (SPACING_IN_MICROMETRES,)
     spacing = keep_plausible(stated, shape)
-    rejected = [
-        f"{name} {value:g} µm"
-        for name, value, kept in zip(AXIS_NAMES, stated, spacing, strict=True)
-        if value is not None and kept is None
-    ]
-    if rejected:
-        flags += (SPACING_IMPLAUSIBLE(stated=", ".join(rejected)),)
+    if rejected := describe_axes(without(stated, spacing)):
+        flags += (SPACING_IMPLAUSIBLE(stated=rejected),)
+    if spacing == CONVERTED_CIRRUS:
+        flags += (SPACING_PLACEHOLDER(stated=describe_axes(spacing)),)
+        spacing = Spacing()
     if looks_swapped(spacing):
         flags += (SPACING_SWAPPED(axial_um=spacing.axial_um, lateral_um=spacing.lateral_um),)
         spacing = Spacing(bscan_um=spacing.bscan_um)
@@ -77,10 +100,10 @@ def check_file_spacing(geometry: Geometry, shape: Sequence[int]) -> Geometry:
     )
 
 
-def parse_user_spacing(spacing_um: Sequence[float]) -> Spacing:
-    """Validate a user's axial, lateral and optional B-scan spacing."""
+def parse_user_spacing(spacing_um: Sequence[float | None]) -> Spacing:
+    """Validate a user's axial, lateral and optional B-scan spacing. Any may be ``None``."""
     try:
-        values = [float(value) for value in spacing_um]
+        values = [None if value is None else float(value) for value in spacing_um]
     except (TypeError, ValueError):
         values = []
     if isinstance(spacing_um, str) or len(values) not in (2, 3):
@@ -88,35 +111,12 @@ def parse_user_spacing(spacing_um: Sequence[float]) -> Spacing:
             f"spacing {spacing_um!r} must be two or three numbers in µm: axial, lateral, B-scan"
         )
     for name, value, (low, high) in zip(AXIS_NAMES, values, PLAUSIBLE_UM, strict=False):
-        if not low <= value <= high:
+        if value is not None and not low <= value <= high:
             raise InputError(
                 f"{name} spacing {value:g} is outside {low:g} to {high:g} µm; give micrometres "
                 "in the order axial, lateral, B-scan"
             )
     return Spacing(*values)
-
-
-def apply_user_spacing(geometry: Geometry, given: Spacing) -> Geometry:
-    """Replace the file's spacing. Its B-scan distance stays if the user gives none."""
-    spacing = given
-    if given.bscan_um is None:
-        spacing = given._replace(bscan_um=geometry.spacing.bscan_um)
-    kept_from_file = spacing != given
-    flags = [
-        flag
-        for flag in geometry.flags
-        if not flag.code.startswith("spacing_") or (kept_from_file and flag.remedy != GIVE_SPACING)
-    ]
-    if kept_from_file:
-        flags.append(SPACING_MIXED)
-    if looks_swapped(given):
-        flags.append(SPACING_UNUSUAL)
-    return replace(
-        geometry,
-        spacing=spacing,
-        spacing_origin="user",
-        flags=tuple(flags),
-    )
 
 
 def _divide_by_1000(spacing: Spacing) -> Spacing:

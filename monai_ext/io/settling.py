@@ -1,0 +1,64 @@
+"""Turn what any reader found into a scan, believing only what holds up."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from monai_ext.errors import InputError
+from monai_ext.flags import Flag
+from monai_ext.flags.scans import OPTIC_DISC_SCAN
+from monai_ext.geometry import Eye, Geometry, Spacing
+from monai_ext.io.given import apply_given
+from monai_ext.io.intensity import to_display
+from monai_ext.io.scan_lines import describe_gaps
+from monai_ext.io.source import StoredScan
+from monai_ext.io.spacing import check_file_spacing
+from monai_ext.io.voxel_grid import contiguous
+from monai_ext.volume import Scan
+
+
+def settle(
+    stored: StoredScan,
+    *,
+    flags: Sequence[Flag] = (),
+    spacing: Spacing | None = None,
+    eye: Eye | None = None,
+    overrule: bool = True,
+) -> Scan:
+    """Bring the pixels to the display scale, and settle the pattern, the spacing and the eye.
+
+    Args:
+        flags: What was noticed while finding the scan.
+        spacing: The user's. With `eye` and `overrule`, see `apply_given`.
+    """
+    geometry = stored.geometry
+    if geometry.region == "anterior":
+        raise InputError("says that it shows the front of the eye; give a scan of the retina")
+    bscans, intensity_flags = to_display(stored.bscans)
+    bscans = contiguous(bscans)
+    image = bscans.transpose(1, 2, 0)
+    region_flags = (OPTIC_DISC_SCAN,) if geometry.region == "disc" else ()
+    geometry = replace(
+        geometry,
+        eye_origin="file" if geometry.eye else None,
+        flags=(*flags, *geometry.flags, *region_flags, *intensity_flags),
+    )
+    geometry = check_file_spacing(_with_pattern(geometry, bscans), image.shape)
+    geometry = apply_given(geometry, spacing, eye, overrule=overrule)
+    if stored.offsets is not None and geometry.pattern == "raster":
+        geometry = _with_gaps(geometry, stored.offsets)
+    return Scan(image, geometry)
+
+
+def _with_pattern(geometry: Geometry, bscans: np.ndarray) -> Geometry:
+    if len(bscans) == 1 and geometry.pattern == "raster":
+        return replace(geometry, pattern="line")
+    return geometry
+
+
+def _with_gaps(geometry: Geometry, offsets: np.ndarray) -> Geometry:
+    """Give B-scans that are not evenly spaced their own positions, once the spacing is settled."""
+    flags, step_um = describe_gaps(offsets), geometry.spacing.bscan_um
+    positions_um = tuple((offsets * step_um).tolist()) if flags and step_um else None
+    return replace(geometry, bscan_positions_um=positions_um, flags=geometry.flags + flags)
