@@ -1,15 +1,18 @@
 #!/usr/bin/env bash
 # Install retinaseg into .venv, or into $RETINASEG_VENV.
 #   --label  adds MONAI Label
-#   --dev    adds MONAI Label, the test and lint tools, and makes the install editable
+#   --all    adds every extra: MONAI Label, experiments, export and pretrained encoders
+#   --dev    adds the test and lint tools to --all, and makes the install editable
 set -euo pipefail
 cd "$(dirname "$0")"
 
+extras=label,experiments,export,pretrained
 case "${1:-}" in
     "") package=(.) ;;
     --label) package=(".[label]") ;;
-    --dev) package=(--editable ".[label,test,lint]") ;;
-    *) echo "usage: $0 [--label | --dev]" >&2; exit 2 ;;
+    --all) package=(".[$extras]") ;;
+    --dev) package=(--editable ".[$extras,test,lint]") ;;
+    *) echo "usage: $0 [--label | --all | --dev]" >&2; exit 2 ;;
 esac
 
 venv=${RETINASEG_VENV:-.venv}

@@ -6,10 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from monai_ext.errors import writing_to
-from monai_ext.experiments.plots import write_plots
 from monai_ext.experiments.protocol import Overlay, find_protocol, merge_overlays, read_protocol
 from monai_ext.experiments.runs import Run
-from monai_ext.experiments.tables import gather_scores, write_tables
+from monai_ext.extras import needing
 from monai_ext.inference.bundles import find_bundle
 
 
@@ -30,6 +29,9 @@ def run_experiment(
         settings: Config overrides, applied after `overlays`.
         seeds: In place of the experiment's.
     """
+    with needing("experiments"):
+        from monai_ext.experiments.plots import write_plots
+        from monai_ext.experiments.tables import gather_scores, write_tables
     path, root = find_protocol(experiment), Path(output_dir).resolve()
     protocol = read_protocol(path)
     bundle = find_bundle(protocol.bundle)

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from monai_ext.errors import InputError, writing_to
+from monai_ext.extras import needing
 from monai_ext.inference.bundles import load_segmenter
 from monai_ext.io.atomic import replacing
 from monai_ext.networks.decoding import locate_boundaries
@@ -33,6 +34,8 @@ class BoundariesAndFactors(nn.Module):
 
 def export_bundle(bundle: str | Path, output_dir: str | Path) -> list[Path]:
     """Write the network as ``model.ts`` and ``model.onnx``, for working-grid images of any size."""
+    with needing("export"):
+        import onnx  # noqa: F401 (PyTorch writes the graph with it)
     paths = [Path(output_dir, name) for name in ("model.ts", "model.onnx")]
     if existing := next((path for path in paths if path.exists()), None):
         raise InputError(f"{existing}: it exists already; choose another folder")

@@ -6,6 +6,7 @@ from monai.networks.nets.efficientnet import EfficientNetBNFeatures
 from torch import nn
 
 from monai_ext.errors import InputError
+from monai_ext.extras import needing
 
 # timm's names for the parts of a block, in the order in which MONAI's network holds them.
 FIRST_STAGE_PARTS = ("conv_dw", "bn1", "se.conv_reduce", "se.conv_expand", "conv_pw", "bn2")
@@ -23,8 +24,9 @@ def use_timm_conventions(encoder: EfficientNetBNFeatures) -> None:
 
 def load_timm_weights(encoder: EfficientNetBNFeatures, source: str) -> None:
     """Load a ``model.safetensors`` file, or that of a Hugging Face repository, for grey images."""
-    from huggingface_hub import hf_hub_download
-    from safetensors.torch import load_file
+    with needing("pretrained"):
+        from huggingface_hub import hf_hub_download
+        from safetensors.torch import load_file
 
     try:
         path = source if Path(source).is_file() else hf_hub_download(source, "model.safetensors")
