@@ -14,6 +14,18 @@ from monai_ext.schemes import LESION_UNIONS, LabelScheme
 WHITE = 245
 
 
+class Fundus(NamedTuple):
+    """The device's picture of the fundus, and where the B-scans lie on it.
+
+    Attributes:
+        pixels: ``(h, w)`` uint8, superior at the top.
+        lines: ``(D, 2, 2)`` the (x, y) of each B-scan's start and end, in pixels from the corner.
+    """
+
+    pixels: np.ndarray
+    lines: np.ndarray
+
+
 @dataclass(frozen=True)
 class Scan:
     """An OCT volume, or a single B-scan with ``D = 1``.
@@ -21,10 +33,13 @@ class Scan:
     Attributes:
         image: ``(H, W, D)`` uint8 on the logarithmic scale that devices display. It is fastest as
             a transposed view of a contiguous ``(D, H, W)`` array, as are the label maps below.
+        device_rows: The device's own boundaries by name, ``(W, D)`` rows, NaN where it has none.
     """
 
     image: np.ndarray
     geometry: Geometry = field(default_factory=Geometry)
+    device_rows: Mapping[str, np.ndarray] = field(default_factory=dict)
+    fundus: Fundus | None = None
 
 
 class LesionGrading(NamedTuple):
@@ -51,13 +66,16 @@ class Annotation:
 
     Attributes:
         boundaries: ``(W, D)`` float32 rows by boundary name, NaN where ungraded.
+        lesions: By class, or by one of `schemes.COARSE_LABELS`.
         incomplete: ``(H, W, D)`` bool masks of classes that were graded only in part: what they
             mark is lesion, but there may be more. They serve training, never scoring.
+        diagnosis: As the data set words it, if it gives one.
     """
 
     boundaries: Mapping[str, np.ndarray] = field(default_factory=dict)
     lesions: Mapping[str, LesionGrading] = field(default_factory=dict)
     incomplete: Mapping[str, np.ndarray] = field(default_factory=dict)
+    diagnosis: str | None = None
 
     def grading_of(self, lesion: str) -> LesionGrading | None:
         """The grading of a class, by its own name or as the union of finer classes."""
