@@ -1,65 +1,105 @@
 """What a person has graded, told from a saved label map and the models' proposals.
 
 On each B-scan the layers, and each lesion class, are graded if they are drawn and differ from every
-proposal, or if the B-scan bears their mark. Maps here have the values of `segments.editor_labels`.
+proposal, or if the B-scan bears their mark. A union such as fluid is judged as one with its parts.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
 from monai_ext.errors import InputError
-from monai_ext.label_server.segments import (
-    CHECKED_LAYERS,
-    CHECKED_LESIONS,
-    anatomy_labels,
-    editor_labels,
-)
+from monai_ext.label_server.segments import CHECKED_LAYERS, CHECKED_LESIONS, Segments, overlap
 from monai_ext.layer_maps import boundaries_from_layer_map
-from monai_ext.schemes import LabelScheme
+from monai_ext.schemes import LESION_UNIONS
 from monai_ext.volume import Annotation, LesionGrading
 
 
 def grade(
     saved: np.ndarray,
     proposals: Sequence[np.ndarray],
-    scheme: LabelScheme,
+    segments: Segments,
     *,
-    segments: Collection[str],
+    in_editor: Collection[str],
 ) -> Annotation:
     """The part of `saved` ``(H, W, D)`` that a person answers for.
 
     Args:
         proposals: Everything that models have made of this scan.
-        segments: The names in the editor. A class whose segment was deleted is not graded.
+        segments: What the values in `saved` and `proposals` mean.
+        in_editor: The segments' names in the editor. A class that was deleted is not graded.
     """
-    values, layer_count = editor_labels(scheme), len(scheme.layer_labels)
-    marks = saved > len(anatomy_labels(scheme))
+    names, segments = segments.names, segments.by_kind()
+    saved, *proposals = (segments.relabel(labels, names) for labels in (saved, *proposals))
+    values, layer_count = segments.values, len(segments.layers)
+    marks = saved > layer_count + len(segments.lesions)
     for proposal in proposals:
-        if len(covered := np.flatnonzero((marks & (proposal > 0)).any(axis=(0, 1)))):
+        if len(covered := np.flatnonzero(_on_bscans(marks & (proposal > 0)))):
             raise InputError(
                 f"a 'checked' mark covers the retina on B-scan {covered[0]}; "
                 "undo it and paint it in the empty space above or below"
             )
     drawn = saved * ~marks
 
-    rows = np.full((len(scheme.boundaries), *saved.shape[1:]), np.nan, dtype=np.float32)
-    if scheme.boundaries:
-        checked = (saved == values[CHECKED_LAYERS]).any(axis=(0, 1))
+    rows = np.full((len(segments.boundaries), *saved.shape[1:]), np.nan, dtype=np.float32)
+    if layer_count:
+        checked = _on_bscans(saved == values[CHECKED_LAYERS])
         for index, bscan in enumerate(drawn.transpose(2, 0, 1)):
-            changed = (_layers_differ(bscan, p[..., index], layer_count) for p in proposals)
-            if (checked[index] or all(changed)) and _shows_every_layer(bscan, layer_count):
+            proposed = [proposal[..., index] for proposal in proposals]
+            changed = (_layers_differ(bscan, proposal, layer_count) for proposal in proposed)
+            if (checked[index] or all(changed)) and _shows_layers(bscan, proposed, layer_count):
                 rows[..., index] = _visible_boundaries(bscan, layer_count)
 
     lesions = {}
-    for name in filter(segments.__contains__, scheme.lesions):
-        mask = drawn == values[name]
-        graded = mask.any(axis=(0, 1))
+    if segments.lesions:
+        checked = _on_bscans(saved == values[CHECKED_LESIONS])
+        gradings = {
+            name: LesionGrading(mask, changed | checked)
+            for name, (mask, changed) in _changed_lesions(drawn, proposals, segments).items()
+        }
+        lesions = _with_unions(gradings, in_editor)
+    return Annotation(dict(zip(segments.boundaries, rows, strict=True)), lesions)
+
+
+def _on_bscans(mask: np.ndarray) -> np.ndarray:
+    return mask.any(axis=(0, 1))
+
+
+def _changed_lesions(
+    drawn: np.ndarray, proposals: Sequence[np.ndarray], segments: Segments
+) -> dict[str, LesionGrading]:
+    """Each class's mask, and the B-scans on which it has any and differs from every proposal's."""
+    # Where one model's lesion lies over another's, nobody has removed the lower one.
+    proposed = np.zeros_like(drawn, dtype=bool)
+    for proposal in proposals:
+        proposed |= drawn == proposal
+    proposed &= drawn > len(segments.layers)
+    lesions = {}
+    for name in segments.lesions:
+        mask = drawn == (value := segments.values[name])
+        changed, telling = _on_bscans(mask), mask | ~proposed
         for proposal in proposals:
-            graded &= (mask != (proposal == values[name])).any(axis=(0, 1))
-        graded |= (saved == values[CHECKED_LESIONS]).any(axis=(0, 1))
-        lesions[name] = LesionGrading(mask & graded, graded)
-    return Annotation(dict(zip(scheme.boundaries, rows, strict=True)), lesions)
+            changed &= _on_bscans((mask != (proposal == value)) & telling)
+        lesions[name] = LesionGrading(mask, changed)
+    return lesions
+
+
+def _with_unions(
+    lesions: Mapping[str, LesionGrading], in_editor: Collection[str]
+) -> dict[str, LesionGrading]:
+    """The classes in the editor. Where a union is drawn itself, its parts are not told apart."""
+    kept = {name: lesions[name] for name in lesions if name in in_editor}
+    for union, all_parts in LESION_UNIONS.items():
+        parts = [name for name in all_parts if name in kept]
+        if not (family := [kept[name] for name in (union, *parts) if name in kept]):
+            continue
+        graded = np.any([grading.graded for grading in family], axis=0)
+        untold = _on_bscans(kept.pop(union).mask) if union in kept else np.False_
+        kept |= {name: LesionGrading(kept[name].mask, graded & ~untold) for name in parts}
+        is_whole = len(parts) == len(lesions.keys() & all_parts) if parts else True
+        if union in lesions and is_whole:
+            kept[union] = LesionGrading(np.any([one.mask for one in family], axis=0), graded)
+    return {name: LesionGrading(mask & graded, graded) for name, (mask, graded) in kept.items()}
 
 
 def bscans_with_layers(annotation: Annotation) -> list[int]:
@@ -75,17 +115,26 @@ def updated(earlier: Annotation, newer: Annotation) -> Annotation:
     for name, rows in earlier.boundaries.items():
         boundaries[name] = rows.copy()
         boundaries[name][:, regraded] = newer.boundaries[name][:, regraded]
-    lesions = {**earlier.lesions, **newer.lesions}
-    for name in earlier.lesions.keys() & newer.lesions.keys():
-        old, new = earlier.lesions[name], newer.lesions[name]
-        mask = np.where(new.graded, new.mask, old.mask)
-        lesions[name] = LesionGrading(mask, new.graded | old.graded)
+    lesions = {**newer.lesions}
+    for name, old in earlier.lesions.items():
+        stays = old.graded.copy()
+        for other, new in newer.lesions.items():
+            if overlap(name, other):
+                stays &= ~new.graded
+        mask, graded = old.mask & stays, stays
+        if name in lesions:
+            mask, graded = mask | lesions[name].mask, graded | lesions[name].graded
+        lesions[name] = LesionGrading(mask, graded)
     return Annotation(boundaries, lesions)
 
 
-def _shows_every_layer(bscan: np.ndarray, layer_count: int) -> bool:
-    """A layer that nobody drew would otherwise count as one without thickness."""
-    return bool(np.bincount(bscan.ravel(), minlength=layer_count + 1)[1 : layer_count + 1].all())
+def _shows_layers(bscan: np.ndarray, proposals: Sequence[np.ndarray], layer_count: int) -> bool:
+    """A layer that nobody drew would count as one without thickness, unless a model agrees."""
+    shown, *proposed = (
+        np.bincount(labels.ravel(), minlength=layer_count + 1)[1 : layer_count + 1] > 0
+        for labels in (bscan, *proposals)
+    )
+    return bool(shown.all() or any(own.any() and (shown >= own).all() for own in proposed))
 
 
 def _hidden(bscan: np.ndarray, layer_count: int) -> np.ndarray:

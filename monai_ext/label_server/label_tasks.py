@@ -7,21 +7,22 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
 from monailabel.interfaces.tasks.infer_v2 import InferTask, InferType
 from monailabel.interfaces.tasks.strategy import Strategy
 from monailabel.interfaces.tasks.train import TrainTask
 from pydantic import BaseModel
 
 from monai_ext.errors import InputError, writing_to
-from monai_ext.io.label_maps import write_label_map
 from monai_ext.io.reading import read_scan
-from monai_ext.label_server.editor_files import write_nrrd
+from monai_ext.io.source import ScanSource
+from monai_ext.label_server.editor_files import write_for_editor
 from monai_ext.label_server.ranking import Ranking
 from monai_ext.label_server.retraining import TrainingOptions, retrain
 from monai_ext.label_server.saved_labels import SavedLabels
-from monai_ext.label_server.segments import anatomy_labels, flatten_as
 from monai_ext.label_server.served_model import ServedModel, read_runs
 from monai_ext.label_server.studies_datastore import StudiesDatastore
+from monai_ext.volume import Scan
 
 Request = dict[str, Any]
 
@@ -32,17 +33,20 @@ RANKING_PATIENCE_S = 30
 class _InferOptions(BaseModel):
     image: str
     result_extension: Literal[".nrrd", ".nii.gz", ".nii"] = ".nii.gz"
+    show_saved_label: bool = False
 
 
 class SegmentTask(InferTask):
-    """Run a bundle's inference pipeline on one of the studies."""
+    """Run a bundle's inference pipeline on one of the studies, or show its saved label."""
 
     def __init__(self, model: ServedModel, labels: SavedLabels) -> None:
         parts = ["Retinal layers"] if model.scheme.boundaries else []
         description = f"{', '.join([*parts, *model.scheme.lesions])} in OCT"
-        super().__init__(InferType.SEGMENTATION, anatomy_labels(model.scheme), 3, description)
         self.model = model
         self.saved_labels = labels
+        self.segments = labels.segments.results_of(model.scheme)
+        options = {"show_saved_label": False}
+        super().__init__(InferType.SEGMENTATION, self.segments.values, 3, description, options)
 
     def is_valid(self) -> bool:
         return True
@@ -51,17 +55,21 @@ class SegmentTask(InferTask):
         options = _InferOptions.model_validate(request)
         source = self.saved_labels.studies.source(options.image)
         scan = read_scan(source)
+        if options.show_saved_label:
+            labels = self.saved_labels.latest(source, scan)
+            params: dict[str, Any] = {"label_names": self.saved_labels.segments.values}
+        else:
+            labels, params = self._segment(source, scan)
+        # MONAI Label deletes this file once it is sent.
+        path = Path(tempfile.gettempdir(), uuid.uuid4().hex + options.result_extension)
+        write_for_editor(path, labels, scan)
+        return str(path), params
+
+    def _segment(self, source: ScanSource, scan: Scan) -> tuple[np.ndarray, dict[str, Any]]:
         proposal = self.model.propose(scan)
         with writing_to(self.saved_labels.workspace):
             self.saved_labels.keep_proposal(source, proposal, scan.geometry)
-        # MONAI Label deletes this file once it is sent.
-        path = Path(tempfile.gettempdir(), uuid.uuid4().hex + options.result_extension)
-        labels = flatten_as(proposal.segmentation, self.model.scheme)
-        if options.result_extension == ".nrrd":
-            write_nrrd(path, labels, scan.geometry, compress=True)
-        else:
-            write_label_map(path, labels, scan.geometry)
-        return str(path), {
+        return self.segments.flatten(proposal.segmentation), {
             "label_names": self.labels,
             "weights_sha256": proposal.weights_hash,
             "doubtful_bscans": proposal.quality.review_order,

@@ -8,6 +8,7 @@ from monailabel.interfaces.datastore import DefaultLabelTag
 from monailabel.interfaces.tasks.strategy import Strategy
 
 from monai_ext import __version__
+from monai_ext.cohort.provenance import file_sha256
 from monai_ext.errors import InputError, show_input_errors_in_one_line
 from monai_ext.label_server.label_tasks import (
     AnyReadable,
@@ -19,7 +20,6 @@ from monai_ext.label_server.label_tasks import (
 )
 from monai_ext.label_server.ranking import Ranking
 from monai_ext.label_server.saved_labels import SavedLabels
-from monai_ext.label_server.segments import common_scheme, editor_labels
 from monai_ext.label_server.served_model import ServedModel
 from monai_ext.label_server.studies import Studies
 from monai_ext.label_server.studies_datastore import StudiesDatastore
@@ -45,9 +45,8 @@ class RetinaApp(MONAILabelApp):
         self.models = {model.name: model for model in models}
         if len(self.models) < len(models):
             raise InputError("two of the bundles have the same name; rename one's folder")
-        scheme = common_scheme([model.scheme for model in models])
-        open_workspace(workspace, scheme)
-        self.saved_labels = SavedLabels(workspace, scans, scheme)
+        segments = open_workspace(workspace, [model.scheme for model in models])
+        self.saved_labels = SavedLabels(workspace, scans, segments)
         ranker = next((model for model in models if model.scheme.boundaries), None)
         self.ranking = Ranking(ranker, workspace / "cache" / "doubt") if ranker else None
         super().__init__(
@@ -57,7 +56,7 @@ class RetinaApp(MONAILabelApp):
             name="retinaseg",
             description="Retinal layers and lesions in OCT. For research use only.",
             version=__version__,
-            labels=list(editor_labels(scheme)),
+            labels=list(segments.names),
         )
 
     def init_datastore(self) -> StudiesDatastore:
@@ -84,6 +83,12 @@ class RetinaApp(MONAILabelApp):
         if self.ranking:
             names = self.datastore().get_unlabeled_images()
             self.ranking.start(map(self.saved_labels.studies.source, names))
+
+    def next_sample(self, request: Request) -> dict[str, Any]:
+        """Slicer checks a download, and whatever its cache holds, against the checksum."""
+        if sample := super().next_sample(request):
+            sample["checksum"] = f"SHA256:{file_sha256(Path(sample['path']))}"
+        return sample
 
     def infer(self, request: Request, datastore: object = None) -> dict[str, Any]:
         """Unlike the base class, never take the image for a path on the server."""

@@ -6,20 +6,22 @@ from pathlib import Path
 
 import numpy as np
 
+from monai_ext import __version__
 from monai_ext.cohort.folder import BOUNDARIES
 from monai_ext.data.datalist import BoundaryEntry, Entry, MaskEntry
 from monai_ext.errors import InputError
 from monai_ext.geometry import Geometry
-from monai_ext.io.atomic import staging
+from monai_ext.io.atomic import replacing, staging
 from monai_ext.io.label_maps import read_label_map, write_label_map
 from monai_ext.io.source import ScanSource
+from monai_ext.label_server.editor_files import read_from_editor, write_for_editor
 from monai_ext.label_server.grading import bscans_with_layers, grade, updated
-from monai_ext.label_server.segments import flatten_as, relabel
+from monai_ext.label_server.segments import Segments
 from monai_ext.label_server.served_model import Proposal
 from monai_ext.label_server.studies import Studies, content_key
 from monai_ext.label_server.workspace import Record, next_version, versions
-from monai_ext.schemes import LAYERS, LabelScheme
-from monai_ext.volume import Annotation
+from monai_ext.schemes import LAYERS
+from monai_ext.volume import Annotation, Scan
 
 LABEL, GRADING = "label.nii.gz", "grading.json"
 
@@ -36,10 +38,10 @@ class SavedLabels:
     KEY is `content_key`, so labels follow a scan that moves and never pass to one that replaces it.
     """
 
-    def __init__(self, workspace: Path, studies: Studies, scheme: LabelScheme) -> None:
+    def __init__(self, workspace: Path, studies: Studies, segments: Segments) -> None:
         self.workspace = workspace
         self.studies = studies
-        self.scheme = scheme
+        self.segments = segments
 
     def _folder(self, source: ScanSource) -> Path:
         return self.workspace / "labels" / f"{source.path.name}-{content_key(source)}"
@@ -56,6 +58,12 @@ class SavedLabels:
                 if source.path.name in file_names and (saves := versions(self._folder(source))):
                     found[name] = saves[-1]
         return found
+
+    def latest(self, source: ScanSource, scan: Scan) -> np.ndarray:
+        """The label map ``(H, W, D)`` that was last submitted for a scan."""
+        if not (saves := versions(self._folder(source))):
+            raise InputError("this scan has no saved label; untick show_saved_label")
+        return read_from_editor(saves[-1] / LABEL, scan)
 
     def graded(self) -> dict[str, dict[str, list[int]]]:
         """`Grading.bscans` for each scan in which anything is graded."""
@@ -81,34 +89,37 @@ class SavedLabels:
     def _proposals(self, source: ScanSource) -> Path:
         return self.workspace / "proposals" / content_key(source)
 
+    def _proposal(self, source: ScanSource, weights_hash: str) -> Path:
+        # Another version may get another result from the same weights, and both were shown.
+        return self._proposals(source) / f"{weights_hash}-{__version__}.nii.gz"
+
     def has_proposal(self, source: ScanSource, weights_hash: str) -> bool:
         """Whether the result of these weights for this scan is kept."""
-        return (self._proposals(source) / f"{weights_hash}.nii.gz").is_file()
+        return self._proposal(source, weights_hash).is_file()
 
     def keep_proposal(self, source: ScanSource, proposal: Proposal, geometry: Geometry) -> None:
         """Remember a model's result, so that it is never taken for a person's work."""
-        path = self._proposals(source) / f"{proposal.weights_hash}.nii.gz"
-        labels = flatten_as(proposal.segmentation, self.scheme)
+        path = self._proposal(source, proposal.weights_hash)
+        labels = self.segments.flatten(proposal.segmentation)
         path.parent.mkdir(parents=True, exist_ok=True)
-        with staging(path) as staged:
-            write_label_map(staged / path.name, labels, geometry)
-            (staged / path.name).replace(path)
+        with replacing(path) as partial:
+            write_label_map(partial, labels, geometry)
 
     def save(
-        self, source: ScanSource, labels: np.ndarray, names: Sequence[str], geometry: Geometry
+        self, source: ScanSource, scan: Scan, labels: np.ndarray, names: Sequence[str]
     ) -> None:
         """Keep a label map ``(H, W, D)`` in which the value i + 1 marks ``names[i]``."""
-        labels = relabel(labels, names, self.scheme)
+        labels = self.segments.relabel(labels, names)
         kept = self._proposals(source).glob("*.nii.gz")
-        proposals = [read_label_map(path, geometry) for path in kept]
-        annotation = grade(labels, proposals, self.scheme, segments=names)
+        proposals = [read_label_map(path, scan.geometry) for path in kept]
+        annotation = grade(labels, proposals, self.segments, in_editor=names)
         folder = self._folder(source)
         if saves := versions(folder):
             annotation = updated(self.entry(source, saves[-1]).case().load()[1], annotation)
         folder.mkdir(parents=True, exist_ok=True)
         with staging(save := next_version(folder)) as staged:
-            write_label_map(staged / LABEL, labels, geometry)
-            _write_annotation(staged, annotation, geometry)
+            write_for_editor(staged / LABEL, labels, scan)
+            _write_annotation(staged, annotation, scan.geometry)
             staged.rename(save)
 
 

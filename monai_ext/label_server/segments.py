@@ -1,72 +1,106 @@
 """Layers and lesions as the one label map that an editor shows."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
 from monai_ext.errors import InputError
-from monai_ext.schemes import LabelScheme
+from monai_ext.schemes import LESION_UNIONS, LabelScheme
 from monai_ext.topology import layer_map
 from monai_ext.volume import Segmentation
 
 # A dab of these on a B-scan says that a person found it right.
-CHECKED_LAYERS, CHECKED_LESIONS = "checked layers", "checked lesions"
+MARKS = CHECKED_LAYERS, CHECKED_LESIONS = "checked layers", "checked lesions"
+BETWEEN = " to "
 
 
-def anatomy_labels(scheme: LabelScheme) -> dict[str, int]:
-    """The layers and then the lesions, counted from 1 without gaps, as 3D Slicer needs them."""
-    return _numbered([*scheme.layer_labels, *scheme.lesions])
+def overlap(first: str, second: str) -> bool:
+    """Whether two lesion classes are the same, or one is part of the other."""
+    first_parts, second_parts = ({*LESION_UNIONS.get(name, [name])} for name in (first, second))
+    return bool(first_parts & second_parts)
 
 
-def editor_labels(scheme: LabelScheme) -> dict[str, int]:
-    """`anatomy_labels`, followed by the marks that apply."""
-    marks = {CHECKED_LAYERS: scheme.boundaries, CHECKED_LESIONS: scheme.lesions}
-    return _numbered([*anatomy_labels(scheme), *(mark for mark in marks if marks[mark])])
+@dataclass(frozen=True)
+class Segments:
+    """What the values of a label map mean: i + 1 marks ``names[i]``, as 3D Slicer needs it."""
 
+    names: tuple[str, ...] = ()
 
-def _numbered(names: Sequence[str]) -> dict[str, int]:
-    return {name: label for label, name in enumerate(names, start=1)}
+    @property
+    def values(self) -> dict[str, int]:
+        """The value of each name."""
+        return {name: value for value, name in enumerate(self.names, start=1)}
 
+    @property
+    def layers(self) -> list[str]:
+        """The layers, shallowest first."""
+        return [name for name in self.names if BETWEEN in name]
 
-def common_scheme(schemes: Sequence[LabelScheme]) -> LabelScheme:
-    """The scheme whose label map can hold what each of `schemes` segments."""
-    fullest = max(schemes, key=lambda scheme: (len(scheme.boundaries), len(scheme.lesions)))
-    for scheme in schemes:
-        same_layers = list(scheme.boundaries) in ([], list(fullest.boundaries))
-        if not same_layers or not set(scheme.lesions) <= set(fullest.lesions):
-            raise InputError("the bundles segment different layers or lesions; serve one at a time")
-    return fullest
+    @property
+    def boundaries(self) -> list[str]:
+        """The boundaries of the layers."""
+        return list(dict.fromkeys(end for layer in self.layers for end in layer.split(BETWEEN)))
 
+    @property
+    def lesions(self) -> list[str]:
+        """The lesion classes."""
+        return [name for name in self.names if BETWEEN not in name and name not in MARKS]
 
-def flatten(segmentation: Segmentation) -> np.ndarray:
-    """``(H, W, D)`` uint8 with the values of `anatomy_labels`. Lesions cover layers."""
-    lesions = segmentation.lesions
-    if segmentation.rows is None:
-        return lesions
-    labels = layer_map(segmentation.rows, len(lesions))
-    return np.add(lesions, len(segmentation.rows) - 1, out=labels, where=lesions > 0)
+    def by_kind(self) -> "Segments":
+        """The same segments in the order layers, lesions, marks."""
+        return Segments((*self.layers, *self.lesions, *(m for m in MARKS if m in self.names)))
 
+    def holding(self, schemes: Sequence[LabelScheme]) -> "Segments":
+        """These segments with their values, and after them what else `schemes` segment.
 
-def flatten_as(segmentation: Segmentation, scheme: LabelScheme) -> np.ndarray:
-    """`flatten` with the values of a scheme that holds at least the segmentation's own."""
-    labels, names = flatten(segmentation), list(anatomy_labels(segmentation.scheme))
-    same_values = names == list(anatomy_labels(scheme))[: len(names)]
-    return labels if same_values else relabel(labels, names, scheme)
+        Layers that exist stay as they are, so a model with more boundaries is shown with fewer.
+        """
+        layered = sorted((s for s in schemes if s.boundaries), key=lambda s: len(s.boundaries))
+        layers = self.layers or (list(layered[0].layer_labels) if layered else [])
+        lesions = [name for scheme in (*layered, *schemes) for name in scheme.lesions]
+        marks = [mark for mark, kind in zip(MARKS, (layers, lesions), strict=True) if kind]
+        grown = Segments(tuple(dict.fromkeys([*self.names, *layers, *lesions, *marks])))
+        for scheme in layered:
+            if lacking := [name for name in grown.boundaries if name not in scheme.boundaries]:
+                raise InputError(
+                    f"the labels have the boundaries {', '.join(lacking)}, which a bundle lacks; "
+                    "serve that bundle on its own, with another folder after -o"
+                )
+        return grown
 
+    def results_of(self, scheme: LabelScheme) -> "Segments":
+        """The segments that a model's result replaces: with layers, all of the anatomy."""
+        if not scheme.boundaries:
+            alike = [name for name in self.lesions for own in scheme.lesions if overlap(name, own)]
+            return Segments(tuple(dict.fromkeys([*scheme.lesions, *alike])))
+        return Segments(self.names[: max(map(self.values.__getitem__, self.layers + self.lesions))])
 
-def relabel(labels: np.ndarray, names: Sequence[str], scheme: LabelScheme) -> np.ndarray:
-    """Give the values of `editor_labels` to a map ``(H, W, D)`` in which i + 1 marks ``names[i]``.
+    def flatten(self, segmentation: Segmentation) -> np.ndarray:
+        """A model's result as ``(H, W, D)`` uint8. Lesions cover layers."""
+        scheme, lesions = segmentation.scheme, segmentation.lesions
+        if segmentation.rows is None:
+            return self.relabel(lesions, list(scheme.lesions))
+        rows = segmentation.rows[[scheme.boundaries.index(name) for name in self.boundaries]]
+        labels = layer_map(rows, len(lesions))
+        np.add(lesions, len(self.layers), out=labels, where=lesions > 0)
+        return self.relabel(labels, [*self.layers, *scheme.lesions])
 
-    A segment of another name is ignored while it is empty.
-    """
-    known = editor_labels(scheme)
-    if (highest := int(labels.max())) > len(names):
-        raise InputError(f"the label holds the value {highest} but names {len(names)} segments")
-    for value, name in enumerate(names[:highest], start=1):
-        if name not in known and (labels == value).any():
-            raise InputError(
-                f"the segment {name!r} is unknown; delete it or name it one of {list(known)}"
-            )
-    values = np.array([0, *(known.get(name, 0) for name in names)], dtype=np.uint8)
-    bscans = np.stack([values[bscan] for bscan in labels.transpose(2, 0, 1)])
-    return bscans.transpose(1, 2, 0)
+    def relabel(self, labels: np.ndarray, names: Sequence[str]) -> np.ndarray:
+        """Give these segments' values to a map ``(H, W, D)`` in which i + 1 marks ``names[i]``.
+
+        A segment of another name is ignored while it is empty.
+        """
+        if (highest := int(labels.max())) > len(names):
+            raise InputError(f"the label holds the value {highest} but names {len(names)} segments")
+        if tuple(names[:highest]) == self.names[:highest]:
+            return labels
+        for value, name in enumerate(names[:highest], start=1):
+            if name not in self.names and (labels == value).any():
+                raise InputError(
+                    f"the segment {name!r} is unknown; delete it or name it one of "
+                    f"{list(self.names)}"
+                )
+        values = np.array([0, *(self.values.get(name, 0) for name in names)], dtype=np.uint8)
+        bscans = np.stack([values[bscan] for bscan in labels.transpose(2, 0, 1)])
+        return bscans.transpose(1, 2, 0)

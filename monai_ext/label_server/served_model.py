@@ -8,7 +8,7 @@ from monai_ext.inference.bundles import build, find_bundle, load_bundle, load_se
 from monai_ext.inference.segmenter import Segmenter
 from monai_ext.label_server.workspace import Record, versions
 from monai_ext.measurements.quality import Quality, screen
-from monai_ext.schemes import LabelScheme
+from monai_ext.schemes import LESION_UNIONS, LabelScheme
 from monai_ext.volume import Scan, Segmentation
 
 OUTCOME = "outcome.json"
@@ -54,14 +54,32 @@ def read_runs(folder: Path) -> list[Run]:
     return [Run(run, Outcome.read(run / OUTCOME)) for run in started]
 
 
+def _trainable(served: LabelScheme, first: LabelScheme) -> LabelScheme:
+    """The served scheme, with those classes of the first bundle that a run may have left out.
+
+    The two differ further if the first bundle was replaced since the served one was trained.
+    """
+    covered = {part for name in served.lesions for part in (name, *LESION_UNIONS.get(name, ()))}
+    left_out = {
+        name: region
+        for name, region in first.lesions.items()
+        if name not in covered and set(region) <= set(served.boundaries)
+    }
+    return LabelScheme(served.boundaries, {**served.lesions, **left_out})
+
+
 class ServedModel:
-    """Segments with the latest adopted run in ``models/NAME``, or else with `bundle`."""
+    """Segments with the latest adopted run in ``models/NAME``, or else with `bundle`.
+
+    Attributes:
+        scheme: What its next run is to segment.
+    """
 
     def __init__(self, bundle: str | Path, workspace: Path) -> None:
         self._first = find_bundle(bundle)
         self.name = self._first.name
         self.runs_folder = workspace / "models" / self.name
-        self.scheme: LabelScheme = build(load_bundle(self._first), "scheme")
+        self.scheme = _trainable(*(build(load_bundle(b), "scheme") for b in (self.bundle, bundle)))
         self._loaded: tuple[Path, Segmenter] | None = None
         # A network changes its mode while it runs, so threads take turns.
         self._running = Lock()

@@ -105,6 +105,9 @@ def _describe(app: "RetinaApp") -> str:
         f"{len(studies.sources)} scans of {len(patients)} patients, {len(labels.graded())} graded",
         f"Labels and trained models: {labels.workspace}",
     ]
+    for name, model in app.models.items():
+        if model.bundle.is_relative_to(model.runs_folder):
+            lines.append(f"{name} is the model trained here, {model.bundle}")
     if unreadable := sum(bool(source.problem) for source in studies.sources.values()):
         lines.append(f"{unreadable} scans cannot be read; 'retinaseg segment' says why")
     if orphans := labels.orphans():

@@ -31,12 +31,12 @@ class Studies:
 
 
 def stamp(source: ScanSource) -> str:
-    """A quick digest that changes when a scan's files are moved or written."""
+    """A quick digest that changes when a scan's files are moved, written or replaced."""
     try:
         stats = [(path, path.stat()) for path in source.files]
     except OSError as error:
         raise InputError(f"{error.filename}: has gone; restore it or restart the server") from error
-    files = [(str(path), stat.st_size, stat.st_mtime_ns) for path, stat in stats]
+    files = [(str(path), s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for path, s in stats]
     return hashlib.sha256(repr((source.series, files)).encode()).hexdigest()[:32]
 
 

@@ -10,10 +10,10 @@ from monailabel.interfaces.datastore import Datastore, DefaultLabelTag
 from pydantic import BaseModel
 
 from monai_ext.errors import InputError, writing_to
+from monai_ext.io.atomic import replacing
 from monai_ext.io.reading import read_scan
-from monai_ext.label_server.editor_files import read_upload, write_nrrd
-from monai_ext.label_server.saved_labels import LABEL, SavedLabels
-from monai_ext.label_server.segments import editor_labels
+from monai_ext.label_server.editor_files import read_from_editor, write_for_editor
+from monai_ext.label_server.saved_labels import SavedLabels
 from monai_ext.label_server.served_model import ServedModel
 from monai_ext.label_server.studies import stamp
 
@@ -64,16 +64,19 @@ class StudiesDatastore(Datastore):
         source = self.studies.source(image_id)
         path = Path(tempfile.gettempdir(), f"{stamp(source)}.nrrd")
         if not path.exists():
-            scan, partial = read_scan(source), path.with_suffix(".partial")
-            with writing_to(path.parent):
-                write_nrrd(partial, scan.image, scan.geometry, compress=False)
-            partial.replace(path)
+            scan = read_scan(source)
+            with writing_to(path.parent), replacing(path) as partial:
+                write_for_editor(partial, scan.image, scan)
         return str(path)
 
     def get_image_info(self, image_id: str) -> dict[str, Any]:
+        """Slicer titles a scan with ``PatientID``, and reuses any download of the same ``name``."""
         source = self.studies.source(image_id)
-        problem = {"problem": source.problem} if source.problem else {}
-        return {"name": f"{source.name}.nrrd", **problem}
+        info = {"PatientID": source.name, **({"problem": source.problem} if source.problem else {})}
+        try:
+            return {**info, "name": f"{stamp(source)}.nrrd"}
+        except InputError as error:
+            return {**info, "problem": str(error)}
 
     def update_image_info(self, image_id: str, info: dict[str, Any]) -> None:
         """MONAI Label calls this with the strategy whenever it offers a scan."""
@@ -89,19 +92,24 @@ class StudiesDatastore(Datastore):
             raise InputError(f"only labels with the tag {FINAL!r} are kept")
         names = [segment.name for segment in _SaveOptions.model_validate(label_info).label_info]
         scan = read_scan(source)
-        saved = read_upload(Path(label_filename), scan)
+        saved = read_from_editor(Path(label_filename), scan)
         with writing_to(self.labels.workspace):
             # A result of `retinaseg segment` may have been imported without asking the server.
             for model in self.models:
                 if not self.labels.has_proposal(source, model.segmenter().weights_hash):
                     self.labels.keep_proposal(source, model.propose(scan), scan.geometry)
-            names = names or list(editor_labels(self.labels.scheme))
-            self.labels.save(source, saved, names, scan.geometry)
+            self.labels.save(source, scan, saved, names or self.labels.segments.names)
         return image_id
 
     def get_label_uri(self, label_id: str, label_tag: str) -> str:
-        save = self.labels.newest().get(label_id)
-        return str(save / LABEL) if save and label_tag == FINAL else ""
+        """The latest save in a temporary file, since it may have been stored on another grid."""
+        if not self.get_label_by_image_id(label_id, label_tag):
+            return ""
+        source = self.studies.source(label_id)
+        scan, path = read_scan(source), Path(tempfile.gettempdir(), f"{stamp(source)}.nii.gz")
+        with writing_to(path.parent), replacing(path) as partial:
+            write_for_editor(partial, self.labels.latest(source, scan), scan)
+        return str(path)
 
     def get_label_info(self, label_id: str, label_tag: str) -> dict[str, Any]:
         graded = self.labels.graded() if label_tag == FINAL else {}
@@ -111,7 +119,7 @@ class StudiesDatastore(Datastore):
         return {image_id: FINAL} if image_id in self.labels.newest() else {}
 
     def get_label_by_image_id(self, image_id: str, tag: str) -> str:
-        return image_id if self.get_label_uri(image_id, tag) else ""
+        return image_id if tag == FINAL and image_id in self.labels.newest() else ""
 
     def datalist(self) -> list[dict[str, Any]]:
         saves = self.labels.newest()

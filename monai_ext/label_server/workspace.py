@@ -1,5 +1,6 @@
 """The folder that holds all that the server keeps: labels, proposals, training runs and caches."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal, Self
 
@@ -7,7 +8,8 @@ from pydantic import BaseModel, ValidationError
 
 from monai_ext.errors import InputError, writing_to
 from monai_ext.io.atomic import write_at_once
-from monai_ext.label_server.segments import editor_labels
+from monai_ext.io.tables import naming_place
+from monai_ext.label_server.segments import Segments
 from monai_ext.schemes import LabelScheme
 
 
@@ -31,22 +33,20 @@ class Record(BaseModel):
         write_at_once(path, self.model_dump_json(indent=2) + "\n")
 
 
-class Segments(Record):
-    """What the values in the workspace's label maps mean."""
-
+class _SegmentValues(Record):
     labels: dict[str, int]
 
 
-def open_workspace(folder: Path, scheme: LabelScheme) -> None:
-    """Create a workspace, or check that its label maps are of this scheme."""
-    path, segments = folder / "segments.json", Segments(labels=editor_labels(scheme))
+def open_workspace(folder: Path, schemes: Sequence[LabelScheme]) -> Segments:
+    """Create a workspace, or add segments for `schemes`. A value never changes its meaning."""
+    path = folder / "segments.json"
+    values = _SegmentValues.read(path).labels if path.exists() else {}
+    with naming_place(str(folder)):
+        segments = Segments(tuple(sorted(values, key=values.__getitem__))).holding(schemes)
     with writing_to(folder):
-        if not path.exists():
-            segments.write(path)
-    if Segments.read(path) != segments:
-        raise InputError(
-            f"{folder}: holds labels for other layers or lesions; choose another folder with -o"
-        )
+        if segments.values != values:
+            _SegmentValues(labels=segments.values).write(path)
+    return segments
 
 
 def versions(folder: Path) -> list[Path]:

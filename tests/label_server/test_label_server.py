@@ -1,5 +1,6 @@
 """The loop over HTTP against ``retinaseg label``, through the client that 3D Slicer uses."""
 
+import hashlib
 import json
 import os
 import subprocess
@@ -15,12 +16,11 @@ import torch
 from PIL import Image
 
 import monai_ext
-from monai_ext.inference.bundles import copy_bundle, load_segmenter
+from monai_ext.inference.bundles import build, copy_bundle, load_bundle, load_segmenter
 from monai_ext.io.label_maps import write_label_map
 from monai_ext.io.reading import read_scan
 from monai_ext.label_server.ranking import doubt
-from monai_ext.label_server.segments import flatten
-from monai_ext.schemes import DUKE_BOUNDARIES
+from monai_ext.label_server.segments import Segments
 from monai_ext.simulator.eye import simulate_eye
 from monai_ext.volume import Segmentation
 
@@ -64,8 +64,9 @@ def weakened_bundle(folder):
     bundle = copy_bundle("sd_retinanet", folder / "sd_retinanet")
     weights = torch.load(bundle / "models" / "model.pt")
     weights["lesion_head.output.weight"].zero_()
-    background, fluid, drusen = weights["lesion_head.output.bias"].chunk(3)
-    background.zero_(), fluid.fill_(1e-3), drusen.fill_(-20)
+    classes = build(load_bundle(bundle), "scheme").lesions
+    background, first, *others = weights["lesion_head.output.bias"].chunk(1 + len(classes))
+    background.zero_(), first.fill_(1e-3), *(other.fill_(-20) for other in others)
     torch.save(weights, bundle / "models" / "model.pt")
     return bundle
 
@@ -118,8 +119,8 @@ def assert_same_place(first, second):
         np.testing.assert_allclose(getattr(first, getter)(), getattr(second, getter)(), atol=1e-6)
 
 
-def infer(server, name, model="sd_retinanet"):
-    path, params = server.client.infer(model, name, dict(SLICER_INFER))
+def infer(server, name, model="sd_retinanet", **options):
+    path, params = server.client.infer(model, name, SLICER_INFER | options)
     return sitk.ReadImage(path), params
 
 
@@ -149,7 +150,8 @@ def test_results_equal_the_commands_and_overlay_the_served_scan(server, model, t
         names = params["label_names"]
         assert list(names.values()) == list(range(1, len(names) + 1))
         lesions = sitk.ReadImage(outcome.folder / "lesions.nii.gz")
-        expected = voxels(lesions) * names["fluid"]
+        classes = json.loads((outcome.folder / "measurements.json").read_text())["lesion_labels"]
+        expected = np.array([0, *(names[lesion] for lesion in classes)])[voxels(lesions)]
         if model == "sd_retinanet":
             layers = voxels(sitk.ReadImage(outcome.folder / "layers.nii.gz"))
             expected = np.where(expected > 0, expected, layers)
@@ -159,7 +161,7 @@ def test_results_equal_the_commands_and_overlay_the_served_scan(server, model, t
         (path := server.root / "download.nrrd").write_bytes(download.content)
         np.testing.assert_array_equal(voxels(sitk.ReadImage(path)), server.eyes[name].scan.image)
         assert_same_place(result, sitk.ReadImage(path))
-        assert_same_place(result, lesions)
+        assert result.GetDirection() == (1, 0, 0, 0, 1, 0, 0, 0, 1)
 
 
 def test_the_loop(server):
@@ -174,6 +176,10 @@ def test_the_loop(server):
     by_doubt = sorted(scans, key=lambda name: -doubt(scans[name], segmenter(scans[name])))
     samples = [client.next_sample(next(iter(info["strategies"])), {}) for _ in FILES]
     assert [sample["id"] for sample in samples] == by_doubt
+    for sample in samples:  # Slicer reuses a download of the same name, unless this differs.
+        download = requests.get(f"{server.url}/datastore/image", {"image": sample["id"]}).content
+        assert sample["checksum"] == f"SHA256:{hashlib.sha256(download).hexdigest()}"
+        assert sample["id"] == sample["PatientID"] and sample["id"] not in sample["name"]
 
     for sample in samples[:2]:
         refusal = requests.post(f"{server.url}/train/sd_retinanet")
@@ -184,13 +190,19 @@ def test_the_loop(server):
         assert "nothing in it is graded" in save(server, name, labels, volume, segments)["warning"]
 
         truth = server.eyes[name].annotation
-        rows = np.stack([truth.boundaries[boundary] for boundary in DUKE_BOUNDARIES])
+        rows = np.stack([truth.boundaries[boundary] for boundary in segmenter.scheme.boundaries])
         fluid = truth.lesions["IRF"].mask.astype(np.uint8)
-        labels[..., 1] = flatten(Segmentation(segmenter.scheme, fluid, rows))[..., 1]
+        exact = Segments(tuple(segments)).flatten(Segmentation(segmenter.scheme, fluid, rows))
+        labels[..., 1] = exact[..., 1]
         saved = save(server, name, labels, volume, segments)
-        assert saved["graded_bscans"] == {"layers": [1], "fluid": [1]}
+        assert saved["graded_bscans"] == {
+            part: [1] for part in ("layers", "fluid", "IRF", "SRF") if part in ("layers", *segments)
+        }
         kept = sitk.ReadImage(client.download_label(name, "final"))
         np.testing.assert_array_equal(voxels(kept), labels)
+        shown, params = infer(server, name, show_saved_label=True)
+        np.testing.assert_array_equal(voxels(shown), labels)
+        assert list(params["label_names"]) == segments
     assert client.info()["datastore"]["completed"] == 2
     assert client.next_sample("random", {})["id"] not in by_doubt[:2]
     assert client.next_sample("saved", {})["id"] in by_doubt[:2]

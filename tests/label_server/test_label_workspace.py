@@ -1,6 +1,9 @@
+import hashlib
+import json
 import shutil
 from types import SimpleNamespace
 
+import nibabel
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -11,15 +14,32 @@ from monai_ext.io.label_maps import write_label_map
 from monai_ext.io.reading import read_scan
 from monai_ext.label_server import retraining
 from monai_ext.label_server.saved_labels import SavedLabels
-from monai_ext.label_server.segments import editor_labels, flatten
-from monai_ext.label_server.served_model import OUTCOME, Outcome, Proposal, ServedModel
+from monai_ext.label_server.segments import Segments
+from monai_ext.label_server.served_model import OUTCOME, Outcome, Proposal, ServedModel, _trainable
 from monai_ext.label_server.splits import Sides, deal_patients, split_patients
-from monai_ext.label_server.studies import Studies, content_key
+from monai_ext.label_server.studies import Studies, content_key, stamp
 from monai_ext.label_server.workspace import open_workspace
-from monai_ext.schemes import LabelScheme
+from monai_ext.schemes import BOUNDARY_NAMES, DUKE_BOUNDARIES, LabelScheme
 from monai_ext.simulator.eye import PHANTOM_SCHEME, simulate_eye
+from monai_ext.topology import layer_map
+from monai_ext.volume import Segmentation
+from tests.io.oct_files import write_nifti
 
-VALUES = editor_labels(PHANTOM_SCHEME)
+SEGMENTS = Segments().holding([PHANTOM_SCHEME])
+VALUES = SEGMENTS.values
+FIRST_SCHEME = LabelScheme(
+    DUKE_BOUNDARIES, {"fluid": ("ILM", "IB-RPE"), "drusen": ("IB-RPE", "BM")}
+)
+FINE_SCHEME = LabelScheme(
+    [name for name in BOUNDARY_NAMES if name != "GCL/IPL"],
+    {
+        "IRF": ("ILM", "IS/OS"),
+        "SRF": ("IS/OS", "IB-RPE"),
+        "PED": ("OB-RPE", "BM"),
+        "SHRM": ("ELM", "IB-RPE"),
+        "drusen": ("IB-RPE", "BM"),
+    },
+)
 FILES = ("ann/right.nii", "ann/2026/left.nii", "bob/only.nii", "loose.nii")
 
 
@@ -39,7 +59,7 @@ def labels(tmp_path, eyes):
 
 
 def reopened(root):
-    return SavedLabels(root / "work", Studies(root / "studies"), PHANTOM_SCHEME)
+    return SavedLabels(root / "work", Studies(root / "studies"), SEGMENTS)
 
 
 @pytest.fixture
@@ -48,12 +68,12 @@ def check(labels, eyes):
 
     def save(file, *bscans):
         source = labels.studies.source(file.rpartition("/")[2].removesuffix(".nii"))
-        geometry, segmentation = read_scan(source).geometry, eyes[file].segmentation()
-        labels.keep_proposal(source, Proposal(segmentation, None, "weights"), geometry)
-        saved = flatten(segmentation)
+        scan, segmentation = read_scan(source), eyes[file].segmentation()
+        labels.keep_proposal(source, Proposal(segmentation, None, "weights"), scan.geometry)
+        saved = SEGMENTS.flatten(segmentation)
         saved[0, 0, list(bscans)] = VALUES["checked layers"]
         saved[0, 1, list(bscans)] = VALUES["checked lesions"]
-        labels.save(source, saved, list(VALUES), geometry)
+        labels.save(source, scan, saved, list(VALUES))
         return source
 
     return save
@@ -97,6 +117,14 @@ def test_labels_follow_a_moved_scan_and_leave_a_replaced_one(tmp_path, check):
     labels = reopened(tmp_path)
     assert list(labels.graded()) == ["loose"]
     assert [folder.name[:8] for folder in labels.orphans()] == ["only.nii"]
+
+
+def test_scans_of_one_name_size_and_time_never_share_a_download(tmp_path, labels):
+    source = labels.studies.source("only")
+    shutil.copytree(tmp_path / "studies", tmp_path / "others")
+    stamps = {stamp(source), stamp(Studies(tmp_path / "others").source("only"))}
+    (tmp_path / "others/bob/only.nii").replace(source.path)
+    assert len(stamps | {stamp(source)}) == 3
 
 
 def test_training_needs_two_graded_patients(labels, check):
@@ -151,8 +179,62 @@ def test_only_an_adopted_run_is_served(tmp_path):
     assert served == [shipped, model.runs_folder / "0002", model.runs_folder / "0002"]
 
 
-def test_a_workspace_keeps_its_scheme(tmp_path):
-    open_workspace(tmp_path, PHANTOM_SCHEME)
-    open_workspace(tmp_path, PHANTOM_SCHEME)
-    with pytest.raises(InputError, match="other layers or lesions"):
-        open_workspace(tmp_path, LabelScheme((), {"fluid": ()}))
+def test_a_trained_model_keeps_its_scheme_and_regains_what_it_left_out():
+    without_drusen = LabelScheme(DUKE_BOUNDARIES, {"fluid": ("ILM", "IB-RPE")})
+    assert _trainable(without_drusen, FINE_SCHEME) == FIRST_SCHEME
+    only_irf = LabelScheme(FINE_SCHEME.boundaries, {"IRF": ("ILM", "IS/OS")})
+    assert _trainable(only_irf, FINE_SCHEME) == FINE_SCHEME
+
+
+def write_first_workspace(folder, scans, eye):
+    """As version 0.1.0 wrote it: B-scan 1 of each scan is graded, on the scan's own grid."""
+    names = [*FIRST_SCHEME.layer_labels, "fluid", "drusen", "checked layers", "checked lesions"]
+    values = {name: value for value, name in enumerate(names, start=1)}
+    folder.mkdir()
+    (folder / "segments.json").write_text(json.dumps({"format_version": 1, "labels": values}))
+    rows = np.stack([eye.annotation.boundaries[name] for name in DUKE_BOUNDARIES])
+    label = layer_map(rows, len(eye.scan.image))
+    label[np.rint(rows[4, 20, 1]).astype(int), 20, 1] = values["fluid"]
+    grading = {"format_version": 1, "bscans": {"layers": [1], "fluid": [1]}}
+    for path in scans:
+        files = [None, [[path.name, hashlib.sha256(path.read_bytes()).hexdigest()]]]
+        key = hashlib.sha256(json.dumps(files).encode()).hexdigest()[:16]
+        (save := folder / "labels" / f"{path.name}-{key}" / "0001").mkdir(parents=True)
+        for name, voxels in {"label": label, "fluid": np.uint8(label == values["fluid"])}.items():
+            image = nibabel.Nifti1Image(voxels, nibabel.load(path).affine)
+            image.to_filename(save / f"{name}.nii.gz")
+        graded_rows = (rows * [np.nan, 1, np.nan]).swapaxes(1, 2)
+        np.savez(save / "boundaries.npz", names=DUKE_BOUNDARIES, rows=graded_rows)
+        (save / "grading.json").write_text(json.dumps(grading))
+    return values, label
+
+
+def test_a_workspace_of_the_first_version_serves_a_finer_model(tmp_path, eyes):
+    (tmp_path / "studies").mkdir()
+    eye = eyes[FILES[0]]
+    steps_mm = np.divide(eye.scan.geometry.spacing, 1000)
+    scans = [
+        write_nifti(tmp_path / f"studies/{n}.nii", eye.scan.image, (0, 1, 2), steps_mm)
+        for n in "ab"
+    ]
+    values, label = write_first_workspace(tmp_path / "work", scans, eye)
+    stored = {path: path.read_bytes() for path in tmp_path.glob("work/labels/*/*/*")}
+
+    segments = open_workspace(tmp_path / "work", [FINE_SCHEME])
+    assert segments.names == (*values, "IRF", "SRF", "PED", "SHRM")
+    assert open_workspace(tmp_path / "work", [FIRST_SCHEME]) == segments
+    labels = SavedLabels(tmp_path / "work", Studies(tmp_path / "studies"), segments)
+    assert labels.graded() == {name: {"layers": [1], "fluid": [1]} for name in "ab"}
+    model = SimpleNamespace(name="m", scheme=FINE_SCHEME, runs_folder=tmp_path / "m")
+    assert split_patients(model, labels) == ({"a.nii"}, {"b.nii"})
+    scan = read_scan(source := labels.studies.source("a"))
+    np.testing.assert_array_equal(labels.latest(source, scan), label)
+
+    rows = np.stack([eye.annotation.boundaries[name] for name in FINE_SCHEME.boundaries])
+    result = Segmentation(FINE_SCHEME, np.zeros_like(label), rows)
+    labels.keep_proposal(source, Proposal(result, None, "weights"), scan.geometry)
+    saved = segments.flatten(result)
+    saved[np.rint(rows[4, 20, 2]).astype(int), 20, 2] = segments.values["IRF"]
+    labels.save(source, scan, saved, segments.names)
+    assert labels.graded()["a"] == {"layers": [1], "fluid": [1, 2], "IRF": [2], "SRF": [2]}
+    assert stored == {path: path.read_bytes() for path in stored}
