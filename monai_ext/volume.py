@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from monai_ext.examination import Examination
 from monai_ext.geometry import Geometry
 from monai_ext.schemes import LESION_UNIONS, LabelScheme
 
@@ -34,12 +35,14 @@ class Scan:
         image: ``(H, W, D)`` uint8 on the logarithmic scale that devices display. It is fastest as
             a transposed view of a contiguous ``(D, H, W)`` array, as are the label maps below.
         device_rows: The device's own boundaries by name, ``(W, D)`` rows, NaN where it has none.
+        examination: Whose eye it is and when, for comparing visits. It is never written anywhere.
     """
 
     image: np.ndarray
     geometry: Geometry = field(default_factory=Geometry)
     device_rows: Mapping[str, np.ndarray] = field(default_factory=dict)
     fundus: Fundus | None = None
+    examination: Examination = field(default_factory=Examination)
 
 
 class LesionGrading(NamedTuple):

@@ -8,6 +8,9 @@ NO_SIGNAL = Flag("no_signal", "The scan is blank or holds only noise. Nothing is
 NOT_A_RETINA = Flag(
     "not_a_retina", "The image does not look like a B-scan of the retina. Nothing is measured."
 )
+CORNEA = Flag(
+    "not_a_retina", "The image looks like a cornea, not like a retina. Nothing is measured."
+)
 UPSIDE_DOWN = Flag(
     "upside_down", "The vitreous seems to lie below the retina; flip the scan. Nothing is measured."
 )
