@@ -2,10 +2,6 @@
 
 import hashlib
 import json
-import os
-import subprocess
-import sys
-import threading
 import time
 from pathlib import Path
 from types import SimpleNamespace
@@ -76,34 +72,14 @@ def contents(folder):
 
 
 @pytest.fixture(scope="module")
-def server(tmp_path_factory):
+def server(serving, tmp_path_factory):
     root = tmp_path_factory.mktemp("label")
     eyes, bundle = write_studies(root / "studies"), weakened_bundle(root)
     originals = contents(root / "studies") | contents(bundle)
-    (root / "tmp").mkdir()
-    command = [Path(sys.executable).with_name("retinaseg"), "label", "studies", "--port", "0"]
-    process = subprocess.Popen(
-        [*command, "--bundle", bundle, "fluid_3d"],
-        cwd=root,
-        env={**os.environ, "TMPDIR": str(root / "tmp")},
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-    )
-    log, later = "", []
-    try:
-        while "Serving" not in log:
-            log += (line := process.stdout.readline())
-            assert line, log
-        url = log.split()[-1]
-        # A full pipe would block the server.
-        threading.Thread(target=lambda: later.extend(process.stdout), daemon=True).start()
-        client = MONAILabelClient(url, str(root), "slicer")
-        yield SimpleNamespace(root=root, url=url, client=client, eyes=eyes, bundle=bundle, log=log)
-    finally:
-        process.terminate()
-        process.wait(timeout=60)
-        log += "".join(later)
+    with serving(root, "--bundle", bundle, "fluid_3d") as served:
+        client = MONAILabelClient(served.url, str(root), "slicer")
+        yield SimpleNamespace(root=root, url=served.url, client=client, eyes=eyes, bundle=bundle)
+    log = "".join(served.log)
     assert not any(name in log for name in FILES), log
     assert not list((root / "tmp").glob("retinaseg-label-*"))
     assert contents(root / "studies") | contents(bundle) == originals
