@@ -80,5 +80,5 @@ def test_a_dry_eye_has_empty_segments_and_the_file_is_no_scan(tmp_path):
 def test_it_needs_a_dicom_source_with_known_spacing(tmp_path):
     with pytest.raises(InputError, match="needs a DICOM scan"):
         write(tmp_path, files.write_nifti(tmp_path / "a.nii", IMAGE))
-    with pytest.raises(InputError, match="whose spacing the file states"):
+    with pytest.raises(InputError, match="of known spacing"):
         write(tmp_path, write_dicom(tmp_path / "a.dcm", IMAGE, None))
