@@ -48,7 +48,7 @@ def settle(
     geometry = apply_given(geometry, spacing, eye, overrule=overrule)
     if stored.offsets is not None and geometry.pattern == "raster":
         geometry = _with_gaps(geometry, stored.offsets)
-    return Scan(image, geometry)
+    return Scan(image, geometry, examination=stored.examination)
 
 
 def _with_pattern(geometry: Geometry, bscans: np.ndarray) -> Geometry:
