@@ -12,8 +12,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.speed.inputs import Inputs
 from benchmarks.speed.timing import COMMAND, header, process, row, seconds
-from monai_ext.inference.bundles import build, find_bundle, load_bundle, load_segmenter
-from monai_ext.io.reading import read_scan
+from monai_ext.inference.bundles import build, load_bundle, load_segmenter
 from monai_ext.precision import autocast_dtype
 
 BSCANS, BASELINE_BSCANS, EXTRA_VOLUMES = 61, 3, 16
@@ -50,9 +49,9 @@ def nnunet_volume(mirrors: list[list[int]]) -> float:
 @torch.no_grad()
 def share_of_matrix_rate(path: Path) -> None:
     segmenter = load_segmenter("sd_retinanet", device="cpu")
-    image, network = segmenter.preprocessing({"scan": read_scan(path)})["image"], segmenter.network
+    image, network = segmenter.preprocessing({"image": path})["image"][None], segmenter.network
     with FlopCounterMode(display=False) as counter:
-        for bscan in image.split(1):  # The counter sees only this thread.
+        for bscan in image.split(1, dim=-1):  # The counter sees only this thread.
             segmenter.inferer(bscan, network)
     taken = min(seconds(segmenter.inferer, image, network) for _ in range(3))
     matrix = torch.rand(MATRIX_SIDE, MATRIX_SIDE).to(autocast_dtype(image.device))
@@ -68,13 +67,11 @@ def share_of_matrix_rate(path: Path) -> None:
 def beside_the_papers_3d_network(path: Path) -> None:
     """Both start from the same working-grid volume. Speed does not depend on the weights."""
     segmenter = load_segmenter("fluid_3d", device="cpu")
-    image = segmenter.preprocessing({"scan": read_scan(path)})["image"]
+    image = segmenter.preprocessing({"image": path})["image"][None].as_tensor()
     ours = min(seconds(segmenter.inferer, image, segmenter.network.eval()) for _ in range(3))
-    config = load_bundle("fluid_3d", "train.json")
-    config.update(config.load_config_file(find_bundle("fluid_3d") / "configs" / "paper.json"))
+    config = load_bundle("fluid_3d", "train.json", "paper.json")
     network, window = build(config, "network_def").eval(), config["inferer#window"]
-    volume = image.permute(1, 2, 0)[None, None] / 255
-    theirs = seconds(sliding_window_inference, volume, window, 1, network, overlap=0.5)
+    theirs = seconds(sliding_window_inference, image, window, 1, network, overlap=0.5)
     print(f"The 3D network: {ours:.2f} s; the paper's in float32 windows: {theirs:.1f} s.")
 
 

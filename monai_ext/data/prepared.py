@@ -101,7 +101,7 @@ def cases_hash(cases: Sequence[Case]) -> str:
 
 def _resample(case: Case, scheme: LabelScheme, to_grid: ToWorkingGrid) -> dict[str, np.ndarray]:
     scan, annotation = case.load()
-    image = to_grid(scan).numpy()
+    image = to_grid.resample(scan)
     depth, height, width = image.shape
     source_height, source_width, _ = scan.image.shape
 

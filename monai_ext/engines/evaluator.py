@@ -1,12 +1,15 @@
 """Scoring a segmenter on graded cases, on their native grids."""
 
 import json
-from collections.abc import Sequence
+import math
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import torch
 from ignite.engine import Engine, Events
+from ignite.metrics import Metric as IgniteMetric
 from monai.engines.evaluator import Evaluator
 
 from monai_ext.data.cases import Case
@@ -15,14 +18,37 @@ from monai_ext.inference.segmenter import Segmenter
 from monai_ext.io.atomic import write_at_once
 from monai_ext.measurements.quality import screen
 from monai_ext.metrics.metric import Metric
+from monai_ext.volume import Annotation, Segmentation
+
+
+def lesion_masks(segmentation: Segmentation, annotation: Annotation) -> dict[str, torch.Tensor]:
+    """``"pred"`` and ``"label"`` as one-hot ``(1 + K, H, W, G)``, the background first.
+
+    They cover the G B-scans on which any lesion was graded, or else one empty B-scan. Where a class
+    was not graded it is empty in both.
+    """
+    labels = segmentation.scheme.lesion_labels
+    gradings = {labels[name]: found for name in labels if (found := annotation.grading_of(name))}
+    bscans = sorted({int(i) for part in gradings.values() for i in np.flatnonzero(part.graded)})
+    shape = (2, 1 + len(labels), max(len(bscans), 1), *segmentation.lesions.shape[:2])
+    masks = np.zeros(shape, dtype=bool)
+    for label, (mask, graded) in gradings.items():
+        for index, bscan in enumerate(bscans):
+            if graded[bscan]:
+                masks[:, label, index] = segmentation.lesions[..., bscan] == label, mask[..., bscan]
+    masks[:, 0] = ~masks.any(axis=1)
+    return dict(zip(("pred", "label"), torch.from_numpy(masks).movedim(2, -1), strict=True))
 
 
 class CaseEvaluator(Evaluator):
     """Run the inference pipeline on each case and compare it with the grading.
 
-    Afterwards ``state.metrics`` holds the overall figures and ``state.metric_details`` each case's.
+    Afterwards ``state.metrics`` holds the overall figures and `case_figures` each case's.
+    ``state.output`` is one decollated item, whose ``"pred"`` and ``"label"`` are `lesion_masks`.
 
     Args:
+        key_val_metric: With `additional_metrics`, MONAI's, such as `MeanDice`. They are reported
+            beside `metrics`, which alone make up `error`.
         output_dir: If given, receives both as ``evaluation.json``, and the figures are printed.
     """
 
@@ -32,14 +58,21 @@ class CaseEvaluator(Evaluator):
         segmenter: Segmenter,
         cases: Sequence[Case],
         metrics: Sequence[Metric],
+        key_val_metric: Mapping[str, IgniteMetric] | None = None,
+        additional_metrics: Mapping[str, IgniteMetric] | None = None,
+        val_handlers: Sequence[Any] = (),
         output_dir: str | Path | None = None,
     ) -> None:
         super().__init__(torch.device("cpu"), cases, decollate=False)
         self.segmenter = segmenter
         self.cases = cases
         self.metrics = metrics
-        self.add_event_handler(Events.STARTED, self._reset)
-        self.add_event_handler(Events.COMPLETED, self._summarise)
+        self.case_figures: list[dict[str, Any]] = []
+        self.add_event_handler(Events.EPOCH_STARTED, self._reset)
+        if stock := {**(key_val_metric or {}), **(additional_metrics or {})}:
+            self._register_metrics(stock)
+        self.add_event_handler(Events.EPOCH_COMPLETED, self._summarise)
+        self._register_handlers(val_handlers)
         if output_dir is not None:
             self.add_event_handler(Events.COMPLETED, self._publish, Path(output_dir))
 
@@ -54,21 +87,22 @@ class CaseEvaluator(Evaluator):
         return sum(metric.error(self.state.metrics) for metric in self.metrics)
 
     def _reset(self) -> None:
-        self.state.metric_details = []
+        self.case_figures, self.state.metrics = [], {}
 
-    def _iteration(self, engine: Engine, batchdata: Any) -> dict[str, Any]:
+    def _iteration(self, engine: Engine, batchdata: Any) -> list[dict[str, torch.Tensor]]:  # type: ignore[override]
         scan, annotation = batchdata.load()
         segmentation, _ = screen(scan, self.segmenter(scan))
         figures: dict[str, Any] = {"case": batchdata.name}
         for metric in self.metrics:
             figures |= metric.compare(segmentation, annotation, scan.geometry)
-        self.state.metric_details.append(figures)
-        return figures
+        self.case_figures.append(figures)
+        return [lesion_masks(segmentation, annotation)]
 
     def _summarise(self) -> None:
-        self.state.metrics = {}
+        stock = self.state.metrics.items()
+        self.state.metrics = {k: v for k, v in stock if isinstance(v, float) and math.isfinite(v)}
         for metric in self.metrics:
-            self.state.metrics |= metric.summarise(self.state.metric_details)
+            self.state.metrics |= metric.summarise(self.case_figures)
 
     def write(self, output_dir: Path) -> None:
         """Store the last run's figures as ``evaluation.json``."""
@@ -76,7 +110,7 @@ class CaseEvaluator(Evaluator):
             "format_version": 1,
             "weights_sha256": self.segmenter.weights_hash,
             "overall": self.state.metrics,
-            "cases": self.state.metric_details,
+            "cases": self.case_figures,
         }
         with writing_to(output_dir):
             write_at_once(output_dir / "evaluation.json", json.dumps(result, indent=2) + "\n")

@@ -14,16 +14,17 @@ from ignite.engine import Events
 from torch import nn
 
 from monai_ext.engines.evaluator import CaseEvaluator
+from monai_ext.engines.run_identity import differences, run_identity
+from monai_ext.engines.trained_bundle import write_bundle
 from monai_ext.engines.trainer import ObjectiveTrainer
 from monai_ext.errors import InputError, writing_to
+from monai_ext.inference.migration import defining_settings
 from monai_ext.inference.segmenter import read_weights
-from monai_ext.inference.workflow import MODEL_KEYS
+from monai_ext.inference.workflow import RunningConfig, as_json
 from monai_ext.io.atomic import replacing, write_at_once
 
-FORMAT_VERSION = 1
-CHECKPOINT = "checkpoint.pt"
-# These may differ between a run and its resumption.
-INCIDENTAL_KEYS = ("_meta_", "bundle_root", "output_dir", "cache_dir", "device", "num_workers")
+FORMAT_VERSION = 2
+CHECKPOINT, IDENTITY, MODEL = "checkpoint.pt", "run.json", "models/model.pt"
 
 logger = logging.getLogger(__name__)
 
@@ -43,7 +44,7 @@ class RunFolder:
     there are no validation cases.
 
     Args:
-        config: The whole merged config. A folder resumes only the run that it was started with.
+        config: With `data_hash`, it tells the one run that the folder may resume.
     """
 
     def __init__(
@@ -51,68 +52,77 @@ class RunFolder:
         *,
         output_dir: str | Path,
         bundle_root: str | Path,
-        config: Mapping[str, Any],
+        config: RunningConfig,
+        data_hash: str,
         network: nn.Module,
         validator: CaseEvaluator,
         interval: int,
     ) -> None:
         self.folder = Path(output_dir)
         self.bundle_root = Path(bundle_root)
-        self.config = {key: value for key, value in config.items() if key not in INCIDENTAL_KEYS}
+        self.config = config
+        self.data_hash = data_hash
         self.network = network
         self.validator = validator
         self.interval = interval
         self.best_error = math.inf
 
     def attach(self, trainer: ObjectiveTrainer) -> None:
-        checkpoint = self.folder / CHECKPOINT
-        if checkpoint.exists():
-            self._resume(trainer, checkpoint)
-        elif (self.folder / "models" / "model.pt").exists():
-            raise InputError(f"{self.folder}: it already holds a model; choose another output_dir")
+        self.identity = run_identity(self.config, self.data_hash)
+        # A run that was killed between its first model and its first checkpoint starts again.
+        restarts = (self.folder / MODEL).exists() and not (self.folder / CHECKPOINT).exists()
+        if restarts:
+            self._check_same_run(self._stored_identity(), self.identity)
+        elif (self.folder / CHECKPOINT).exists():
+            self._resume(trainer, read_weights(self.folder / CHECKPOINT))
         idist.barrier()
         if idist.get_rank() == 0:
             with writing_to(self.folder / "configs"):
-                self._write_configs()
+                if restarts:
+                    (self.folder / MODEL).replace(self.folder / "models" / "earlier.pt")
+                scheme = self.validator.segmenter.scheme
+                write_bundle(
+                    self.folder, source=self.bundle_root, config=self.config, scheme=scheme
+                )
+                write_at_once(self.folder / IDENTITY, json.dumps(self.identity, indent=2) + "\n")
         trainer.add_event_handler(Events.EPOCH_COMPLETED, self._end_epoch)
 
-    def _resume(self, trainer: ObjectiveTrainer, path: Path) -> None:
-        checkpoint = read_weights(path)
-        earlier = json.loads(checkpoint["config"])
-        if changed := [k for k in earlier | self.config if earlier.get(k) != self.config.get(k)]:
+    def _stored_identity(self) -> dict[str, Any]:
+        try:
+            return json.loads((self.folder / IDENTITY).read_bytes())
+        except (OSError, ValueError):
             raise InputError(
-                f"{self.folder}: it holds a run with another {', '.join(changed)}; "
-                "repeat that run's settings to resume it, or choose another output_dir"
+                f"{self.folder}: it already holds a model; choose another output_dir"
+            ) from None
+
+    def _check_same_run(self, earlier: Mapping[str, Any], current: Mapping[str, Any]) -> None:
+        if changes := differences(earlier, current):
+            raise InputError(
+                f"{self.folder}: it holds a run with another {', '.join(changes)}; "
+                "repeat that run's settings and data to resume it, or choose another output_dir"
             )
+
+    def _resume(self, trainer: ObjectiveTrainer, checkpoint: Mapping[str, Any]) -> None:
+        earlier, current = json.loads(checkpoint["config"]), self.identity
+        if outdated := checkpoint["format_version"] < FORMAT_VERSION:
+            shared = [key for key in defining_settings(earlier) if key in current]
+            earlier = {key: earlier[key] for key in shared}
+            current = as_json({key: self.config.parser[key] for key in shared})
+        self._check_same_run(earlier, current)
         if checkpoint["epoch"] == trainer.state.max_epochs:
             raise InputError(f"{self.folder}: this run is complete; choose another output_dir")
+        if outdated:
+            logger.warning(
+                "%s: version 0.1.0 did not record its data; assuming the same", self.folder
+            )
         for name, part in trainer.stateful_parts.items():
-            part.load_state_dict(checkpoint[name])
+            # A gradient scaler has no state on a device that needs none.
+            if checkpoint.get(name):
+                part.load_state_dict(checkpoint[name])
         self.best_error = checkpoint["best_error"]
         trainer.state.epoch = checkpoint["epoch"]
         trainer.state.iteration = checkpoint["epoch"] * trainer.state.epoch_length
         logger.info("Resuming after epoch %d", checkpoint["epoch"])
-
-    def _write_configs(self) -> None:
-        """Copy the bundle's configs, made to describe the model being trained."""
-        configs = self.folder / "configs"
-        own = {key: self.config[key] for key in MODEL_KEYS if key in self.config}
-        own["lesions"] = self.validator.segmenter.scheme.lesions
-        for source in (self.bundle_root / "configs").iterdir():
-            text = source.read_text(encoding="utf-8-sig")
-            if source.name in ("inference.json", "train.json"):
-                text = json.dumps(json.loads(text) | own, indent=2)
-            elif source.name == "metadata.json":
-                text = json.dumps(self._describe(json.loads(text)), indent=2)
-            write_at_once(configs / source.name, text)
-
-    def _describe(self, metadata: dict[str, Any]) -> dict[str, Any]:
-        names = self.validator.segmenter.scheme.channel_names
-        output = metadata["network_data_format"]["outputs"]["pred"]
-        output.update(num_channels=len(names), channel_def=dict(enumerate(names)))
-        classes = ", ".join(names)
-        own = {"data_source": "Own training", "label_classes": classes, "pred_classes": classes}
-        return metadata | own
 
     def _end_epoch(self, trainer: ObjectiveTrainer) -> None:
         if idist.get_rank() == 0:
@@ -131,14 +141,15 @@ class RunFolder:
             self.best_error = min(self.best_error, self.validator.error)
         checkpoint = {
             "format_version": FORMAT_VERSION,
-            "config": json.dumps(self.config),
+            "config": json.dumps(self.identity),
             "epoch": state.epoch,
             "last_epoch": state.max_epochs,
             "best_error": self.best_error,
             **{name: part.state_dict() for name, part in trainer.stateful_parts.items()},
         }
         if is_best:
-            _save(self.network.state_dict(), self.folder / "models" / "model.pt")
+            weights = {name: tensor.cpu() for name, tensor in self.network.state_dict().items()}
+            _save(weights, self.folder / MODEL)
         _save(checkpoint, self.folder / CHECKPOINT)
         losses = (f"{k[5:]} {v:.3g}" for k, v in state.metrics.items() if k.startswith("loss/"))
         logger.info("Epoch %d of %d: %s", state.epoch, state.max_epochs, ", ".join(losses))

@@ -2,10 +2,9 @@
 
 import hashlib
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
 
 import ignite.distributed as idist
 from ignite.engine import Events
@@ -15,9 +14,10 @@ from mlflow.exceptions import MlflowException
 from monai.networks.utils import eval_mode
 from sqlalchemy.exc import SQLAlchemyError
 
-from monai_ext.engines.tracking_store import create_store, pictures_uri
+from monai_ext.engines.tracking_store import create_store, pictures_uri, store_uri
 from monai_ext.engines.trainer import ObjectiveTrainer
 from monai_ext.errors import InputError
+from monai_ext.inference.workflow import RunningConfig, as_json
 
 LONGEST_PARAMETER = 6000
 STORE_ERRORS = (MlflowException, SQLAlchemyError, OSError)
@@ -57,7 +57,7 @@ class MLflowTracker:
 
     Args:
         tracking_uri: By default ``mlflow.db`` in the output folder, with pictures beside it.
-        data_hash: Identifies the training cases.
+        data_hash: Identifies the cases.
         interval: Epochs between previews.
     """
 
@@ -66,14 +66,14 @@ class MLflowTracker:
         *,
         output_dir: str | Path,
         experiment: str,
-        config: Mapping[str, Any],
+        config: RunningConfig,
         data_hash: str,
         interval: int,
         tracking_uri: str | None = None,
     ) -> None:
         self.folder = Path(output_dir).resolve()
         self.experiment = experiment
-        self.config = {key: value for key, value in config.items() if key != "_meta_"}
+        self.config = config
         self.data_hash = data_hash
         self.interval = interval
         self.tracking_uri = tracking_uri
@@ -87,7 +87,9 @@ class MLflowTracker:
 
     @_naming_failures()
     def _start(self, trainer: ObjectiveTrainer) -> None:
-        self.client = MlflowClient(uri := self.tracking_uri or create_store(self.folder))
+        if (uri := self.tracking_uri) in (None, store_uri(self.folder)):
+            uri = create_store(self.folder)
+        self.client = MlflowClient(uri)
         if experiment := self.client.get_experiment_by_name(self.experiment):
             experiment_id = experiment.experiment_id
         else:
@@ -100,10 +102,13 @@ class MLflowTracker:
         tags = {"output_dir": str(self.folder), "folder_sha256": _folder_hash(self.folder)}
         run = self.client.create_run(experiment_id, run_name=self.folder.name, tags=tags)
         self.run_id = run.info.run_id
-        settings = {**self.config, "data_hash": self.data_hash}
+        config = {key: value for key, value in self.config.parser.get().items() if key != "_meta_"}
+        resolved = self.config.settings(["train#trainer"])
+        config = as_json({key: resolved.get(key, value) for key, value in config.items()})
+        settings = {**config, "data_hash": self.data_hash}
         parameters = [Param(k, str(v)[:LONGEST_PARAMETER]) for k, v in settings.items()]
         self.client.log_batch(self.run_id, params=parameters)
-        self.client.log_dict(self.run_id, self.config, "config.json")
+        self.client.log_dict(self.run_id, config, "config.json")
 
     @_naming_failures()
     def _log_epoch(self, trainer: ObjectiveTrainer) -> None:

@@ -14,9 +14,9 @@ STORE = "mlflow.db"
 SQLITE = "sqlite:///"
 
 
-def store_uri(run_dir: Path) -> str:
+def store_uri(run_dir: str | Path) -> str:
     """The tracking URI of a run's own SQLite store."""
-    return f"{SQLITE}{run_dir.resolve() / STORE}"
+    return f"{SQLITE}{Path(run_dir, STORE).resolve()}"
 
 
 def create_store(folder: Path) -> str:

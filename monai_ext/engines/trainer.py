@@ -23,6 +23,8 @@ class ObjectiveTrainer(Trainer):
     """Minimise a weighted sum of named loss terms.
 
     After each epoch ``state.metrics`` holds every term's mean and weight, equal on all ranks.
+    ``state.output`` is one decollated item, as MONAI's handlers expect: the step's terms, and their
+    weighted sum as ``"loss"``.
 
     Args:
         objective: Holds the networks and maps a batch to its terms, leaving out those without valid
@@ -95,7 +97,7 @@ class ObjectiveTrainer(Trainer):
         total = self.state.max_epochs * self.state.epoch_length
         return self.weighting((self.state.iteration - 1) / total)
 
-    def _iteration(self, engine: Engine, batchdata: dict[str, Tensor]) -> dict[str, float]:
+    def _iteration(self, engine: Engine, batchdata: dict[str, Tensor]) -> list[dict[str, float]]:  # type: ignore[override]
         self.state.batch = {key: value.to(self.state.device) for key, value in batchdata.items()}
         weights = self._weights()
         terms = {n: term for n, term in self._forward(self.state.batch).items() if n in weights}
@@ -115,7 +117,7 @@ class ObjectiveTrainer(Trainer):
         self.lr_scheduler.step()
         for name, value in values.items():
             self._history[name].append(value)
-        return values
+        return [{"loss": loss.item(), **values}]
 
     def _diverged(self, what: str) -> InputError:
         return InputError(

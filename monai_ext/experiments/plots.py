@@ -20,6 +20,7 @@ from monai_ext.experiments.tables import OVERALL, row_name
 from monai_ext.inference.bundles import build
 from monai_ext.inference.segmenter import read_weights
 from monai_ext.metrics.metric import labels_of
+from monai_ext.transforms.working_grid import working_bscans
 
 STYLE_BSCANS_PER_SCAN = 12
 
@@ -90,9 +91,9 @@ def _style_factors(run: Run, test: str) -> np.ndarray:
     factors = []
     with eval_mode(objective):
         for case in build(parser, "test_cases"):
-            image = preprocessing({"scan": case.load()[0]})["image"]
+            image = working_bscans(preprocessing({"image": case.load()[0]})["image"][None])[0]
             chosen = image[:: max(len(image) // STYLE_BSCANS_PER_SCAN, 1)]
-            factors += [objective.style(bscan[None, None] / 255) for bscan in chosen]
+            factors += [objective.style(bscan[None, None]) for bscan in chosen]
     return torch.cat(factors).numpy()
 
 

@@ -37,7 +37,8 @@ def run_experiment(
     bundle = find_bundle(protocol.bundle)
     folders = [bundle / "configs", path.parent, Path()]
     data = {"dataset_dir": str(Path(dataset_dir).resolve())} if dataset_dir else {}
-    base: list[Overlay] = ["train.json", *protocol.base, *overlays, {**data, **(settings or {})}]
+    base: list[Overlay] = ["train.json", {"tracking_uri": None}, *protocol.base, *overlays]
+    base.append({**data, **(settings or {})})
     runs = []
     for seed, fold, condition, method in product(
         dict.fromkeys(seeds or protocol.seeds),

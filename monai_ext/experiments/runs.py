@@ -18,7 +18,7 @@ from monai_ext.engines.run_folder import is_complete
 from monai_ext.engines.tracking import find_run
 from monai_ext.engines.tracking_store import create_store
 from monai_ext.errors import InputError, raising_input_errors
-from monai_ext.inference.bundles import build
+from monai_ext.inference.bundles import build, load_bundle
 
 
 def _digest(config: Mapping[str, Any]) -> str:
@@ -82,6 +82,7 @@ class Run:
         parser = ConfigParser(deepcopy(self.tests[test]))
         weights = self.folder / "models" / "model.pt"
         parser.update({**self._places, "bundle_root": str(self.bundle), "weights": weights})
+        parser["lesions"] = load_bundle(self.folder)["lesions"]
         parser["validate#evaluator#cases"] = "@test_cases"
         return parser
 

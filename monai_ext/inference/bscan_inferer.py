@@ -13,7 +13,8 @@ from monai_ext.networks.decoding import locate_boundaries
 from monai_ext.networks.folding import fold_batch_norms
 from monai_ext.networks.sd_retinanet import SDRetinaNet
 from monai_ext.precision import autocast
-from monai_ext.transforms.working_grid import TISSUE_LEVEL, Prediction
+from monai_ext.transforms.predictions import Prediction, batch_prediction
+from monai_ext.transforms.working_grid import TISSUE_LEVEL, working_bscans
 
 # The band is found in blocks of these rows and columns.
 BLOCK = (8, 8)
@@ -41,7 +42,7 @@ def bright_band(bscan: Tensor) -> slice:
 
 
 class BScanInferer(Inferer):
-    """Predict each B-scan of a uint8 volume ``(D, h, w)`` on its own.
+    """Predict each B-scan of working images ``(N, 1, h, w, D)`` on its own.
 
     The network sees only the band of rows that holds tissue, or all of them if the retina that it
     finds reaches the band's edge.
@@ -51,22 +52,24 @@ class BScanInferer(Inferer):
         self.amp = amp
 
     def __call__(self, inputs: Tensor, network: SDRetinaNet) -> Prediction:  # type: ignore[override]
-        network = fold_batch_norms(network)
-        depth, height, width = inputs.shape
+        volumes = working_bscans(inputs)
+        bscans, network = volumes.flatten(0, 1), fold_batch_norms(network)
+        count, height, width = bscans.shape
         # From NumPy, whose zeros take no memory in the rows that stay empty.
-        shape = (depth, len(network.engine.tops), height, width)
+        shape = (count, 1 + len(network.engine.tops), height, width)
         lesions = torch.from_numpy(np.zeros(shape, dtype=np.float16))
-        lines = torch.empty((2, depth, network.boundary_count, width))
+        lesions[:, 0] = 1
+        lines = torch.empty((2, count, network.boundary_count, width))
 
         def predict(indices: Iterator[int]) -> None:
             # One context for them all, so that the weights are cast once.
-            with torch.no_grad(), autocast(inputs.device, enabled=self.amp):
+            with torch.no_grad(), autocast(bscans.device, enabled=self.amp):
                 for index in indices:
-                    band, *parts = self._predict(network, inputs[index, None, None] / 255)
+                    band, *parts = self._predict(network, bscans[index].contiguous()[None, None])
                     lesions[index, :, band], lines[0, index], lines[1, index] = parts
 
-        share_out(predict, depth, device=inputs.device)
-        return Prediction(lesions, *lines)
+        share_out(predict, count, device=bscans.device)
+        return batch_prediction(lesions, *lines, volumes=len(volumes))
 
     def _predict(
         self, network: SDRetinaNet, bscan: Tensor, band: slice | None = None
@@ -76,7 +79,7 @@ class BScanInferer(Inferer):
         boundary_logits, lesion_logits = network.logits(bscan[:, :, band])
         with autocast(bscan.device, enabled=False):
             rows, spread = locate_boundaries(boundary_logits)
-            lesions = lesion_logits.softmax(dim=1)[:, 1:]
+            lesions = lesion_logits.softmax(dim=1)
         rows += band.start
         cuts_top = band.start > 0 and rows.min() < band.start + CLEARANCE_ROWS
         if cuts_top or (band.stop < height and rows.max() > band.stop - CLEARANCE_ROWS):

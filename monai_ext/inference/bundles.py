@@ -1,59 +1,74 @@
-"""Finding and loading bundles."""
+"""Loading and copying bundles, those of earlier versions included."""
 
 import shutil
-from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
 from monai.bundle.config_parser import ConfigParser
+from monai.bundle.utils import merge_kv
+from monai.bundle.workflows import ConfigWorkflow
 
 from monai_ext.errors import InputError, raising_input_errors
+from monai_ext.inference.bundle_files import (
+    INFERENCE,
+    TRAIN,
+    find_bundle,
+    is_from_earlier_version,
+    read_configs,
+    write_configs,
+)
 from monai_ext.inference.segmenter import Segmenter
 from monai_ext.io.atomic import new_folder
 
-
-def find_bundle(name_or_dir: str | Path) -> Path:
-    """The folder of a shipped bundle given by name, or of any bundle given by path."""
-    root = Path(str(files("monai_ext.bundles")))
-    shipped = {path.parent.name: path.parent for path in sorted(root.glob("*/configs"))}
-    folder = shipped.get(str(name_or_dir), Path(name_or_dir))
-    if not (folder / "configs" / "inference.json").is_file():
-        raise InputError(
-            f"{name_or_dir}: not a bundle; give {', '.join(shipped)} "
-            "or a folder that holds configs/inference.json"
-        )
-    return folder.resolve()
+__all__ = [
+    "build",
+    "copy_bundle",
+    "find_bundle",
+    "load_bundle",
+    "load_segmenter",
+    "load_trained",
+    "load_workflow",
+]
 
 
 def copy_bundle(bundle: str | Path, output_dir: str | Path) -> Path:
-    """Copy a bundle to a new folder, where its configs can be edited and run."""
+    """Copy a bundle to a new folder, where its configs are today's and can be edited and run."""
     source = find_bundle(bundle)
     with new_folder(folder := Path(output_dir)) as partial:
         # Not copytree, which buries the cause of a failure and copies read-only modes.
         for file in [path for path in source.rglob("*") if path.is_file()]:
             (copy := partial / file.relative_to(source)).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, copy)
+        if is_from_earlier_version(source):
+            write_configs(partial, read_configs(source))
     return folder
 
 
-def load_bundle(
-    name_or_dir: str | Path, config: str = "inference.json", **overrides: Any
-) -> ConfigParser:
-    """Read one of a bundle's configs, with top-level or ``a#b`` keys overridden."""
-    root = find_bundle(name_or_dir)
-    parser = ConfigParser()
-    parser.read_config(root / "configs" / config)
+def load_bundle(name_or_dir: str | Path, *configs: str, **overrides: Any) -> ConfigParser:
+    """Merge a bundle's `configs`, by default ``inference.json``, and override keys such as a#b."""
+    root, names = find_bundle(name_or_dir), configs or [INFERENCE]
+    contents, parser = read_configs(root, names), ConfigParser()
+    for name in names:
+        if name not in contents:
+            raise InputError(f"{root}: this bundle has no configs/{name}")
+        for key, value in contents[name].items():
+            merge_kv(parser, key, value)
     parser.update({"bundle_root": str(root), **overrides})
     return parser
 
 
+def load_workflow(name_or_dir: str | Path, *configs: str, **overrides: Any) -> ConfigWorkflow:
+    """The training workflow of `load_bundle`'s config, not yet initialised."""
+    config = load_bundle(name_or_dir, *configs, **overrides).get()
+    workflow = ConfigWorkflow(str(find_bundle(name_or_dir) / "configs" / TRAIN))
+    workflow.parser.set(config | {"_meta_": workflow.parser["_meta_"]})
+    return workflow
+
+
 def load_trained(name_or_dir: str | Path, **overrides: Any) -> ConfigParser:
-    """A bundle's ``train.json`` with the weights and the whole label scheme that it holds."""
-    own = {
-        "scheme#lesions": "@lesions",
-        "weights": find_bundle(name_or_dir) / "models" / "model.pt",
-    }
-    return load_bundle(name_or_dir, "train.json", **own | overrides)
+    """A bundle's ``train.json`` with the weights that it holds."""
+    weights = find_bundle(name_or_dir) / "models" / "model.pt"
+    return load_bundle(name_or_dir, TRAIN, **{"weights": weights} | overrides)
 
 
 def build(parser: ConfigParser, key: str) -> Any:

@@ -9,7 +9,8 @@ from torch import Tensor, nn
 
 from monai_ext.precision import autocast
 from monai_ext.transforms.affine import fill_gaps
-from monai_ext.transforms.working_grid import Prediction
+from monai_ext.transforms.predictions import Prediction, batch_prediction
+from monai_ext.transforms.working_grid import working_bscans
 
 
 def extract_boundaries(regions: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -32,16 +33,16 @@ def extract_boundaries(regions: np.ndarray, count: int) -> tuple[np.ndarray, np.
 
 
 class PixelInferer(Inferer):
-    """Predict each B-scan of a uint8 volume ``(D, h, w)``. The spread is 0 in found columns."""
+    """Predict each B-scan of ``(N, 1, h, w, D)``. The spread is 0 in found columns."""
 
     def __init__(self, *, amp: bool = True) -> None:
         self.amp = amp
 
     def __call__(self, inputs: Tensor, network: nn.Module) -> Prediction:  # type: ignore[override]
         parts = []
-        for bscan in inputs:
+        for bscan in working_bscans(inputs).flatten(0, 1):
             with autocast(inputs.device, enabled=self.amp):
-                regions, lesions = (logits[0].cpu() for logits in network(bscan[None, None] / 255))
+                regions, lesions = (logits[0].cpu() for logits in network(bscan[None, None]))
             lines = extract_boundaries(regions.max(dim=0).indices.numpy(), len(regions) - 1)
-            parts.append((lesions.softmax(dim=0)[1:].half(), *map(torch.from_numpy, lines)))
-        return Prediction(*map(torch.stack, zip(*parts, strict=True)))
+            parts.append((lesions.softmax(dim=0).half(), *map(torch.from_numpy, lines)))
+        return batch_prediction(*map(torch.stack, zip(*parts, strict=True)), volumes=len(inputs))

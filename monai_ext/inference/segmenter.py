@@ -8,13 +8,17 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from monai.data.meta_tensor import MetaTensor
 from monai.inferers.inferer import Inferer
 from monai.networks.utils import eval_mode
-from torch import Tensor, nn
+from torch import nn
 
 from monai_ext.allocator import reuse_freed_memory
-from monai_ext.errors import InputError
+from monai_ext.errors import InputError, raising_input_errors
+from monai_ext.scan_tensor import scan_to_tensor
 from monai_ext.schemes import LabelScheme
+from monai_ext.transforms.predictions import to_segmentation
+from monai_ext.transforms.working_grid import Grid
 from monai_ext.volume import Scan, Segmentation
 
 DictTransform = Callable[[Mapping[str, Any]], Mapping[str, Any]]
@@ -34,9 +38,10 @@ class Segmenter:
     """Segment scans with a bundle's network, preprocessing, inferer and postprocessing.
 
     Args:
-        preprocessing: Adds ``"image"`` to a dictionary that holds ``"scan"``.
-        postprocessing: Makes ``"segmentation"`` from the inferer's ``"pred"``.
+        preprocessing: Takes ``"image"`` to the working grid.
+        postprocessing: Makes the inferer's ``"pred"`` a label map, as `ToSourceGridd` does.
         weights: Loaded into the network if given. Validation passes the network being trained.
+        settings_hash: Stands for the config of these parts. Results made under another are redone.
     """
 
     def __init__(
@@ -49,6 +54,7 @@ class Segmenter:
         postprocessing: DictTransform,
         device: torch.device | str,
         weights: str | Path | None = None,
+        settings_hash: str = "",
     ) -> None:
         reuse_freed_memory()
         if weights is not None:
@@ -65,6 +71,7 @@ class Segmenter:
         self.inferer = inferer
         self.postprocessing = postprocessing
         self.device = torch.device(device)
+        self.settings_hash = settings_hash
 
     @cached_property
     def weights_hash(self) -> str:
@@ -75,8 +82,22 @@ class Segmenter:
         return digest.hexdigest()
 
     def __call__(self, scan: Scan) -> Segmentation:
-        data = self.preprocessing({"scan": scan})
-        image: Tensor = data["image"].to(self.device)
-        with eval_mode(self.network):
-            prediction = self.inferer(image, self.network)
-        return self.postprocessing({**data, "pred": prediction})["segmentation"]
+        image = scan_to_tensor(scan)
+        grid = Grid.of(image)
+        with raising_input_errors():
+            data = self.preprocessing({"image": image})
+            with eval_mode(self.network):
+                batch = self.inferer(data["image"][None].to(self.device), self.network)
+            pred = {k: v[0] for k, v in batch.items()} if isinstance(batch, dict) else batch[0]
+            data = self.postprocessing({**data, "pred": pred})
+        labels = data["pred"]
+        if (
+            not isinstance(labels, MetaTensor)
+            or len(labels) != 1
+            or not Grid.of(labels).matches(grid)
+        ):
+            raise InputError(
+                "postprocessing must leave 'pred' as one label map on the scan's own grid; "
+                "keep ToSourceGridd, and add no transform that crops, flips or resizes"
+            )
+        return to_segmentation(data, self.scheme)

@@ -1,5 +1,6 @@
 """Sliding 3D windows over the rows that hold the retina."""
 
+import math
 from collections.abc import Callable, Sequence
 
 import torch
@@ -10,17 +11,19 @@ from torch.nn import functional
 
 from monai_ext.inference.bscan_inferer import BLOCK, tissue_blocks
 from monai_ext.precision import autocast
-from monai_ext.transforms.working_grid import Prediction
+from monai_ext.transforms.working_grid import working_bscans
 
 # The retina reaches this far past the blocks that count as tissue.
 MARGIN_BLOCKS = 2
 # Lateral gaps narrower than this are closed: a tall cyst's roof or floor may be too dim to count.
 BRIDGE_BLOCKS = 11
+# Keeps the logits finite where a class is ruled out.
+LEAST_PROBABILITY = 1e-12
 
 
 def find_retina(image: Tensor) -> Tensor:
     """Each A-scan's pixels from its first tissue to its last, for working B-scans ``(D, h, w)``."""
-    tissue = torch.stack([tissue_blocks(bscan[None, None] / 255) for bscan in image])
+    tissue = torch.stack([tissue_blocks(bscan[None, None]) for bscan in image])
     near = functional.max_pool2d(tissue.float(), 2 * MARGIN_BLOCKS + 1, 1, MARGIN_BLOCKS)
     retina = _bridge(near.cumsum(dim=1)) & _bridge(near.flip(1).cumsum(dim=1).flip(1))
     for axis in (2, 1):
@@ -47,6 +50,9 @@ def retina_rows(retina: Tensor, at_least: int) -> slice:
 class RetinaWindowInferer(Inferer):
     """Average a 3D network's probabilities over windows, and clear them outside the retina.
 
+    It runs MONAI's sliding windows over only the rows that hold tissue. Like
+    `SlidingWindowInferer`, which can take its place, it returns logits ``(N, 1 + K, h, w, D)``.
+
     Args:
         window: Rows, A-scans and B-scans. It shrinks to fit narrower B-scans, whereas a shorter
             volume repeats its last B-scan, as in training.
@@ -67,19 +73,24 @@ class RetinaWindowInferer(Inferer):
         self.windows_per_batch = windows_per_batch
         self.amp = amp
 
-    def __call__(self, inputs: Tensor, network: Callable[[Tensor], Tensor]) -> Prediction:  # type: ignore[override]
-        """Segment uint8 ``(D, h, w)``."""
+    def __call__(self, inputs: Tensor, network: Callable[[Tensor], Tensor]) -> Tensor:  # type: ignore[override]
+        """Segment working images ``(N, 1, h, w, D)``."""
+        volumes = [self._logits(volume, network) for volume in working_bscans(inputs)]
+        return (torch.stack(volumes) if len(volumes) > 1 else volumes[0][None]).movedim(2, -1)
+
+    def _logits(self, inputs: Tensor, network: Callable[[Tensor], Tensor]) -> Tensor:
+        """``(1 + K, D, h, w)`` for B-scans ``(D, h, w)``."""
 
         def lesion_probabilities(windows: Tensor) -> Tensor:
             with autocast(windows.device, enabled=self.amp):
                 logits = network(windows.movedim(2, -1))
             return logits.movedim(-1, 2).float().softmax(dim=1)[:, 1:]
 
-        depth, height, _ = inputs.shape
+        depth, height, width = inputs.shape
         retina = find_retina(inputs)
         rows = retina_rows(retina, at_least=self.window[0])
         bscans = torch.arange(max(depth, self.window[2])).clamp(max=depth - 1)
-        cropped = inputs[:, rows][bscans].float().div_(255)
+        cropped = inputs[:, rows][bscans]
         # B-scans come first here, so that windows are cut from and added to contiguous rows.
         averaged = sliding_window_inference(
             cropped[None, None],
@@ -88,5 +99,9 @@ class RetinaWindowInferer(Inferer):
             lesion_probabilities,
             overlap=[self.overlap[2], *self.overlap[:2]],
         )
-        lesions = torch.as_tensor(averaged)[0, :, :depth].mul_(retina[:, rows]).transpose(0, 1)
-        return Prediction(functional.pad(lesions, (0, 0, rows.start, height - rows.stop)).cpu())
+        lesions = torch.as_tensor(averaged)[0, :, :depth].mul_(retina[:, rows])
+        logits = lesions.new_zeros((1 + len(lesions), depth, height, width))
+        logits[1:] = math.log(LEAST_PROBABILITY)
+        probabilities = torch.cat([1 - lesions.sum(dim=0, keepdim=True), lesions])
+        logits[:, :, rows] = probabilities.clamp_(min=LEAST_PROBABILITY).log_()
+        return logits

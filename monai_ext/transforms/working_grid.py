@@ -1,19 +1,25 @@
-"""Between a scan's own grid and the working grid on which networks run."""
+"""From a scan's own grid to the working grid on which networks run.
 
-from collections.abc import Mapping, Sequence
+A working image is float32 ``(1, h, w, D)`` from 0 to 1. Its metadata says how to go back.
+"""
+
+from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
-from monai.transforms.transform import Transform
+from monai.config.type_definitions import KeysCollection, NdarrayOrTensor
+from monai.data.meta_tensor import MetaTensor
+from monai.transforms.transform import MapTransform, Transform
+from monai.utils.misc import ImageMetaKey
 from torch import Tensor
 from torch.nn import functional
 
+from monai_ext.errors import InputError
 from monai_ext.geometry import rescale_coordinates
 from monai_ext.margins import remove_margins
-from monai_ext.schemes import LabelScheme
-from monai_ext.topology import confine_lesion_map, order_boundaries
-from monai_ext.volume import Scan, Segmentation
+from monai_ext.scan_tensor import GEOMETRY_KEY, geometry_of
+from monai_ext.volume import Scan
 
 # These size the working grid of a scan without spacing. No measurement ever uses them.
 USUAL_FIELD_UM = (1920.0, 6000.0)
@@ -26,20 +32,63 @@ WORKING_LEVELS = (12, 230)
 SMALLEST_CONTRAST = 24
 # A patch that is brighter than this on average, at the working levels, is tissue.
 TISSUE_LEVEL = 80
+# Noise and changes of contrast keep an image's brightest value within these shares of its scale.
+BRIGHTEST_SHARES = (0.02, 2.0)
+SOURCE_SHAPE, SOURCE_AFFINE = "source_shape", "source_affine"
 
 
-class Prediction(NamedTuple):
-    """A network's output on the working grid.
+class Grid(NamedTuple):
+    """An image's ``(H, W, D)`` and its affine."""
 
-    Attributes:
-        lesions: ``(D, K, h, w)`` probabilities of mutually exclusive classes.
-        rows: ``(D, S, w)`` boundaries, or ``None`` from a lesion-only model.
-        spread: ``(D, S, w)`` standard deviation of each boundary's distribution, in rows.
-    """
+    shape: tuple[int, ...]
+    affine: np.ndarray
 
-    lesions: Tensor
-    rows: Tensor | None = None
-    spread: Tensor | None = None
+    @classmethod
+    def of(cls, image: MetaTensor) -> "Grid":
+        return cls(tuple(image.shape[1:]), np.asarray(image.affine))
+
+    def resized(self, shape: Sequence[int]) -> "Grid":
+        """The same field in another number of voxels."""
+        zooms = np.divide(self.shape, shape)
+        resizing = np.diag([*zooms, 1])
+        resizing[:3, 3] = rescale_coordinates(0, zooms)  # type: ignore[arg-type]
+        return Grid(tuple(shape), self.affine @ resizing)
+
+    def matches(self, other: "Grid") -> bool:
+        return self.shape == other.shape and np.allclose(self.affine, other.affine, atol=1e-6)
+
+
+def plain(tensor: NdarrayOrTensor) -> Tensor:
+    """The values without metadata, which MONAI would copy in every operation."""
+    return tensor.as_tensor() if isinstance(tensor, MetaTensor) else torch.as_tensor(tensor)
+
+
+def _is_scaled_to(image: Tensor, scale: float) -> bool:
+    """Whether values from 0 to `scale` are a fair account of an image. NaN is not."""
+    by_memory = image.permute(*sorted(range(image.ndim), key=image.stride, reverse=True))
+    darkest, brightest = (float(value) / scale for value in by_memory.aminmax())
+    in_range = BRIGHTEST_SHARES[0] <= brightest <= BRIGHTEST_SHARES[1] and darkest > -brightest / 2
+    return in_range or darkest == brightest == 0
+
+
+def working_bscans(images: Tensor) -> Tensor:
+    """Check a batch of working images ``(N, 1, h, w, D)``, and view it as ``(N, D, h, w)``."""
+    images = plain(images)
+    if images.ndim != 5 or images.shape[1] != 1:
+        raise InputError(
+            "expected a batch (N, 1, rows, A-scans, B-scans) from ToWorkingGridd, "
+            f"not the shape {tuple(images.shape)}"
+        )
+    if not images.is_floating_point() or not _is_scaled_to(images, 1):
+        raise InputError(
+            f"expected intensities from 0 to 1, as from ToWorkingGridd, not {_span(images)}; "
+            "remove the transform that rescales them"
+        )
+    return images[:, 0].movedim(-1, 1).float()
+
+
+def _span(image: Tensor) -> str:
+    return f"from {image.min():.3g} to {image.max():.3g}"
 
 
 def resize_bscans(bscans: Tensor, size: Sequence[int]) -> Tensor:
@@ -73,16 +122,39 @@ def likely_depth_um(image: np.ndarray) -> float:
 
 
 class ToWorkingGrid(Transform):
-    """Resample and normalise each B-scan on its own, giving uint8 ``(D, h, w)``.
+    """Resample each B-scan, and give it the working contrast.
 
     Args:
         spacing_um: The network's axial and lateral spacing.
     """
 
     def __init__(self, spacing_um: Sequence[float]) -> None:
+        if np.shape(spacing_um) != (2,) or not min(spacing_um) > 0:
+            raise InputError(f"the working spacing must be two distances, not {spacing_um}")
         self.spacing_um = tuple(spacing_um)
 
-    def __call__(self, scan: Scan) -> Tensor:
+    def __call__(self, image: NdarrayOrTensor) -> MetaTensor:
+        """Make the working image of ``(1, H, W, D)`` with values from 0 to 255, or from 0 to 1."""
+        image = image if isinstance(image, MetaTensor) else MetaTensor(image)
+        if ImageMetaKey.FILENAME_OR_OBJ in image.meta and GEOMETRY_KEY not in image.meta:
+            raise InputError(
+                f"{image.meta[ImageMetaKey.FILENAME_OR_OBJ]}: its axes and spacing are unknown; "
+                "load it with reader='monai_ext.io.OCTReader'"
+            )
+        if image.ndim != 4 or len(image) != 1 or not image.numel():
+            raise InputError(
+                f"expected the shape (1, rows, A-scans, B-scans), not {tuple(image.shape)}"
+            )
+        bscans = self.resample(Scan(_grey_levels(plain(image)[0]), geometry_of(image)))
+        pixels = torch.from_numpy(bscans).float().div_(255).movedim(0, -1)[None]
+        source = Grid.of(image)
+        working = MetaTensor(pixels, meta=dict(image.meta))
+        working.meta |= {SOURCE_SHAPE: np.array(source.shape), SOURCE_AFFINE: source.affine}
+        working.affine = torch.from_numpy(source.resized(pixels.shape[1:]).affine)
+        return working
+
+    def resample(self, scan: Scan) -> np.ndarray:
+        """The working B-scans as uint8 ``(D, h, w)``, as training stores them."""
         height, width, depth = scan.image.shape
         axial_um, lateral_um, _ = scan.geometry.spacing
         field_um = (
@@ -93,57 +165,41 @@ class ToWorkingGrid(Transform):
         image = np.empty((depth, *size), dtype=np.uint8)
         for index, bscan in enumerate(scan.image.transpose(2, 0, 1)):
             image[index] = _resample(bscan, size.tolist())
-        return torch.from_numpy(image)
+        return image
 
 
-class ToWorkingGridd(Transform):
-    """Dictionary version of `ToWorkingGrid`, from ``"scan"`` to ``"image"``."""
+def _grey_levels(image: Tensor) -> np.ndarray:
+    if image.dtype == torch.uint8:
+        return image.cpu().numpy()
+    image = image.detach().cpu().float()
+    for scale in (1, 255):
+        if _is_scaled_to(image, scale):
+            return (image * (255 / scale)).round_().clamp_(0, 255).byte().numpy()
+    raise InputError(f"expected intensities from 0 to 255 or from 0 to 1, not {_span(image)}")
 
-    def __init__(self, spacing_um: Sequence[float]) -> None:
+
+class ToWorkingGridd(MapTransform):
+    """Dictionary version of `ToWorkingGrid`. Labels follow by MONAI's `ResampleToMatchd`."""
+
+    def __init__(
+        self, keys: KeysCollection, spacing_um: Sequence[float], allow_missing_keys: bool = False
+    ) -> None:
+        super().__init__(keys, allow_missing_keys)
         self.transform = ToWorkingGrid(spacing_um)
 
-    def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
-        return {**data, "image": self.transform(data["scan"])}
+    def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
+        return {**data, **{key: self.transform(data[key]) for key in self.key_iterator(data)}}
 
 
-class ToSourceGridd(Transform):
-    """Make ``"segmentation"`` from ``"pred"``, applying the topology on the grid of ``"scan"``.
-
-    Args:
-        confine_lesions: False for comparators that have no topology engine.
-    """
-
-    def __init__(self, scheme: LabelScheme, *, confine_lesions: bool = True) -> None:
-        self.scheme = scheme
-        self.confine_lesions = confine_lesions
-
-    def __call__(self, data: Mapping[str, Any]) -> dict[str, Any]:
-        height, width, _ = data["scan"].image.shape
-        prediction: Prediction = data["pred"]
-        lesions = _lesion_map(prediction.lesions, height, width)
-        if prediction.rows is None or prediction.spread is None:
-            return {**data, "segmentation": Segmentation(self.scheme, lesions)}
-        scale = height / prediction.lesions.shape[2]
-        rows, spread = (
-            functional.interpolate(values, size=width, mode="linear")
-            for values in (prediction.rows, prediction.spread)
+def source_grid(image: Tensor) -> Grid:
+    """The grid from which `ToWorkingGrid` made an image."""
+    if not isinstance(image, MetaTensor) or SOURCE_SHAPE not in image.meta:
+        raise InputError("the image lacks the metadata that ToWorkingGridd gives it")
+    shape = tuple(int(side) for side in image.meta[SOURCE_SHAPE])
+    source, working = Grid(shape, np.asarray(image.meta[SOURCE_AFFINE])), Grid.of(image)
+    if not source.resized((*working.shape[:2], shape[2])).matches(working):
+        raise InputError(
+            "the image was cropped, padded or flipped after ToWorkingGridd, "
+            "so the prediction cannot be put back on the scan"
         )
-        rows = order_boundaries(rescale_coordinates(rows, scale).clamp(0, height - 1))
-        source_rows = rows.permute(1, 2, 0).contiguous().numpy()
-        if self.confine_lesions:
-            lesions = confine_lesion_map(lesions, source_rows, self.scheme)
-        uncertainty = (spread * scale).permute(1, 2, 0).contiguous().numpy()
-        return {
-            **data,
-            "segmentation": Segmentation(self.scheme, lesions, source_rows, uncertainty),
-        }
-
-
-def _lesion_map(probabilities: Tensor, height: int, width: int) -> np.ndarray:
-    """Threshold probabilities after resizing them, as ``(H, W, D)`` labels."""
-    labels = torch.zeros((len(probabilities), height, width), dtype=torch.uint8)
-    # Interpolation cannot pass one half where no sample does.
-    for bscan, lesion in (probabilities.amax(dim=(2, 3)) > 0.5).nonzero().tolist():
-        resized = resize_bscans(probabilities[None, None, bscan, lesion].float(), (height, width))
-        labels[bscan].masked_fill_(resized[0, 0] > 0.5, lesion + 1)
-    return labels.numpy().transpose(1, 2, 0)
+    return source

@@ -9,8 +9,8 @@ from monai.bundle import ckpt_export, create_workflow, verify_net_in_out
 
 from monai_ext.cli import main
 from monai_ext.geometry import Spacing
-from monai_ext.inference.bundles import find_bundle, load_segmenter
-from monai_ext.inference.workflow import MODEL_KEYS
+from monai_ext.inference.bundle_files import data_format
+from monai_ext.inference.bundles import build, find_bundle, load_bundle, load_segmenter
 from monai_ext.io.label_maps import write_label_map
 from monai_ext.metrics.overlap import LesionOverlap
 from monai_ext.simulator.eye import simulate_eye
@@ -28,9 +28,9 @@ def segmenter():
 
 def probabilities(**overrides):
     segmenter = load_segmenter("fluid_3d", device="cpu", **overrides)
-    image = segmenter.preprocessing({"scan": EYE.scan})["image"]
+    image = segmenter.preprocessing({"image": EYE.scan})["image"][None]
     with torch.no_grad():
-        return segmenter.inferer(image, segmenter.network.eval()).lesions
+        return segmenter.inferer(image, segmenter.network.eval()).softmax(dim=1)[:, 1:]
 
 
 def test_the_bundle_follows_the_model_zoo(tmp_path):
@@ -42,13 +42,14 @@ def test_the_bundle_follows_the_model_zoo(tmp_path):
 
 
 def test_training_inference_and_metadata_describe_one_model(segmenter):
-    train, inference, metadata = (
-        json.loads((ROOT / "configs" / f"{name}.json").read_text())
-        for name in ("train", "inference", "metadata")
-    )
-    assert [train.get(key) for key in MODEL_KEYS] == [inference.get(key) for key in MODEL_KEYS]
-    channels = metadata["network_data_format"]["outputs"]["pred"]["channel_def"]
-    assert list(channels.values()) == segmenter.scheme.channel_names
+    models = [
+        build(load_bundle(ROOT, name), "running_config").model_settings(without=["scheme"])
+        for name in ("train.json", "inference.json")
+    ]
+    assert models[0] == models[1]
+    assert build(load_bundle(ROOT, "train.json"), "scheme") == segmenter.scheme
+    metadata = json.loads((ROOT / "configs" / "metadata.json").read_text(encoding="ascii"))
+    assert metadata["network_data_format"] == data_format(metadata, segmenter.scheme)
 
 
 def test_the_shipped_weights_segment_an_unseen_simulated_eye(segmenter):

@@ -76,7 +76,7 @@ def test_fine_tuning_starts_three_classes_from_the_shipped_fluid(start, tmp_path
     workflow = start(tmp_path, "three_classes.json", "finetune.json")
     image = torch.rand(1, 1, 32, 16, 3)
     old = load_segmenter("fluid_3d", device="cpu").network.eval()(image)
-    new = workflow.parser.get_parsed_content("network_def").eval()(image)
+    new = workflow.trainer.objective.network.eval()(image)
     torch.testing.assert_close(new[:, :3], old[:, [0, 1, 1]])
     workflow.run()
     assert load_segmenter(tmp_path).scheme.lesion_labels == {"IRF": 1, "SRF": 2, "PED": 3}

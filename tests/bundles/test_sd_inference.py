@@ -11,8 +11,8 @@ from monai.bundle import ckpt_export, create_workflow, run, verify_net_in_out
 
 from monai_ext.cli import main
 from monai_ext.geometry import Spacing
+from monai_ext.inference.bundle_files import data_format
 from monai_ext.inference.bundles import build, copy_bundle, find_bundle, load_bundle, load_segmenter
-from monai_ext.inference.workflow import MODEL_KEYS
 from monai_ext.io.label_maps import write_label_map
 from monai_ext.metrics.boundary_error import BoundaryError
 from monai_ext.metrics.overlap import LesionOverlap
@@ -30,22 +30,24 @@ def segmenter():
     return load_segmenter("sd_retinanet", device="cpu")
 
 
-def test_the_bundle_follows_the_model_zoo(tmp_path):
+def test_the_bundle_follows_the_model_zoo(segmenter, tmp_path):
     verify_net_in_out("network_def", METADATA, INFERENCE, device="cpu")
     assert create_workflow(config_file=INFERENCE, workflow_type="infer").check_properties() == []
     exported = tmp_path / "model.ts"
     ckpt_export("network_def", exported, ROOT / "models" / "model.pt", METADATA, INFERENCE)
-    assert torch.jit.load(exported)(torch.rand(1, 1, 70, 45)).shape == (1, 11, 70, 45)
+    channels = len(segmenter.scheme.channel_names)
+    assert torch.jit.load(exported)(torch.rand(1, 1, 70, 45)).shape == (1, channels, 70, 45)
 
 
 def test_training_inference_and_metadata_describe_one_model(segmenter):
-    train, inference, metadata = (
-        json.loads((ROOT / "configs" / f"{name}.json").read_text())
-        for name in ("train", "inference", "metadata")
-    )
-    assert [train[key] for key in MODEL_KEYS] == [inference[key] for key in MODEL_KEYS]
-    channels = metadata["network_data_format"]["outputs"]["pred"]["channel_def"]
-    assert list(channels.values()) == segmenter.scheme.channel_names
+    models = [
+        build(load_bundle(ROOT, name), "running_config").model_settings(without=["scheme"])
+        for name in ("train.json", "inference.json")
+    ]
+    assert models[0] == models[1]
+    assert build(load_bundle(ROOT, "train.json"), "scheme") == segmenter.scheme
+    metadata = json.loads((ROOT / "configs" / "metadata.json").read_text(encoding="ascii"))
+    assert metadata["network_data_format"] == data_format(metadata, segmenter.scheme)
 
 
 def test_the_shipped_weights_segment_an_unseen_simulated_eye(segmenter):
@@ -73,7 +75,7 @@ def test_the_fast_path_agrees_with_the_plain_network(segmenter, monkeypatch):
 @pytest.mark.parametrize("shape", [(1, 1, 1), (7, 300, 2), (901, 33, 1)])
 def test_any_size_gives_finite_ordered_boundaries(segmenter, shape):
     result = segmenter(Scan(np.random.default_rng(0).integers(0, 255, shape, dtype=np.uint8)))
-    assert result.rows.shape == (8, *shape[1:])
+    assert result.rows.shape == (len(segmenter.scheme.boundaries), *shape[1:])
     assert result.lesions.shape == shape
     assert (np.diff(result.rows, axis=0) >= 0).all()
     assert np.isfinite(result.uncertainty_rows).all()

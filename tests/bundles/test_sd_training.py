@@ -198,7 +198,7 @@ def test_fine_tuning_starts_new_labels_from_the_nearest_shipped_ones(start, tmp_
     workflow = start("run", "finetune.json", network={}, epochs=1, val_cases=[], **scheme)
     image = torch.rand(1, 1, 64, 32)
     old = load_segmenter("sd_retinanet", device="cpu").network.eval().logits(image)
-    new = workflow.parser.get_parsed_content("network_def").eval().logits(image)
+    new = workflow.trainer.objective.network.eval().logits(image)
     torch.testing.assert_close(new[0][:, [0, 3, 6, 10]], old[0][:, [0, 2, 4, 7]])
     torch.testing.assert_close(new[1][:, :2], old[1][:, :2])
     workflow.run()
@@ -210,8 +210,8 @@ def test_fine_tuning_starts_new_labels_from_the_nearest_shipped_ones(start, tmp_
 def test_the_paper_overlay_trains_efficientnet_on_eleven_boundaries(start):
     small = {"working_spacing_um": [30, 125], "affine#size": [64, 32], "streams": {"labelled": 2}}
     workflow = start("run", "paper.json", network=small, amp=False)
-    assert workflow.parser.get_parsed_content("optimizer").defaults["lr"] == 1e-4
-    objective = workflow.parser.get_parsed_content("objective")
+    assert workflow.trainer.optimizer.defaults["lr"] == 1e-4
+    objective = workflow.trainer.objective
     terms = objective(workflow.parser.get_parsed_content("train#dataset")[0])
     sum(terms.values()).backward()
     assert all(parameter.grad.isfinite().all() for parameter in objective.parameters())

@@ -70,8 +70,8 @@ def test_each_comparator_trains_and_becomes_a_bundle(tmp_path, overlay):
     (folder,) = tmp_path.glob("runs/*")
     scan, _ = build(ConfigParser({"eyes": eyes(1, 9)}), "eyes")[0].load()
     segmenter = load_segmenter(folder)
-    assert segmenter(scan).rows.shape == (8, 48, 4)
-    assert segmenter.postprocessing.confine_lesions == (overlay == "lbrm_position")
+    assert segmenter(scan).rows.shape == (len(segmenter.scheme.boundaries), 48, 4)
+    assert segmenter.postprocessing.transforms[-1].confine_lesions == (overlay == "lbrm_position")
 
 
 def test_the_size_agreement_experiment_plots_volumes(tmp_path):

@@ -20,7 +20,7 @@ def exported(request, tmp_path_factory):
 
 
 def assert_exports_agree(segmenter, folder, scan):
-    bscans = segmenter.preprocessing({"scan": scan})["image"] / 255
+    bscans = segmenter.preprocessing({"image": scan})["image"].as_tensor()[0].movedim(-1, 0)
     if segmenter.scheme.boundaries:
         image, network = bscans[:, None], BoundariesAndFactors(segmenter.network)
     else:

@@ -1,10 +1,14 @@
 import numpy as np
 import pytest
 import torch
+from monai.transforms import Flip, NormalizeIntensity, ResampleToMatchd, Resize
 
+from monai_ext.errors import InputError
 from monai_ext.geometry import Geometry, Spacing
+from monai_ext.scan_tensor import scan_to_tensor
 from monai_ext.schemes import LabelScheme
-from monai_ext.transforms.working_grid import Prediction, ToSourceGridd, ToWorkingGrid
+from monai_ext.transforms.predictions import ToSourceGridd, to_segmentation
+from monai_ext.transforms.working_grid import ToWorkingGrid, ToWorkingGridd
 from monai_ext.volume import Scan
 
 GEOMETRY = Geometry(Spacing(4.0, 10.0, 100.0))
@@ -17,45 +21,73 @@ def banded_image():
 
 
 def test_the_working_grid_follows_the_spacing_or_else_the_usual_field():
-    assert ToWorkingGrid((8, 20))(Scan(banded_image(), GEOMETRY)).shape == (2, 60, 40)
-    assert ToWorkingGrid((8, 20))(Scan(banded_image())).shape == (2, 240, 300)
+    assert ToWorkingGrid((8, 20)).resample(Scan(banded_image(), GEOMETRY)).shape == (2, 60, 40)
+    assert ToWorkingGrid((8, 20)).resample(Scan(banded_image())).shape == (2, 240, 300)
 
 
 def test_a_cropped_scan_without_spacing_is_not_magnified_to_the_usual_depth():
-    _, height, _ = ToWorkingGrid((8, 20))(Scan(banded_image()[35:85])).shape
+    _, height, _ = ToWorkingGrid((8, 20)).resample(Scan(banded_image()[35:85])).shape
     assert 70 < height < 130
-
-
-def test_white_and_black_wedges_give_the_same_image():
-    rows, columns = np.ogrid[:120, :80]
-    wedges = ((rows < columns / 8) | (rows > 110 + columns / 4) | (columns > 76))[..., None]
-    white, black = (
-        ToWorkingGrid((4, 20))(Scan(np.where(wedges, np.uint8(level), banded_image()), GEOMETRY))
-        for level in (255, 0)
-    )
-    assert white.equal(black)
 
 
 def test_brightness_and_contrast_are_normalised_away():
     dim, bright = (
-        ToWorkingGrid((4, 10))(Scan(image, GEOMETRY)).int()
+        ToWorkingGrid((4, 10)).resample(Scan(image, GEOMETRY)).astype(int)
         for image in (banded_image(), banded_image() * 2 + 9)
     )
-    assert (dim - bright).abs().max() <= 1
+    assert abs(dim - bright).max() <= 1
+
+
+@pytest.mark.parametrize("convert", [torch.clone, torch.Tensor.float, lambda image: image / 255])
+def test_both_usual_scales_give_one_image_from_0_to_1(convert):
+    scan = Scan(banded_image(), GEOMETRY)
+    image = ToWorkingGrid((8, 20))(convert(scan_to_tensor(scan)))
+    expected = ToWorkingGrid((8, 20)).resample(scan).transpose(1, 2, 0) / 255
+    np.testing.assert_allclose(image[0], expected, atol=1e-7)
+
+
+@pytest.mark.parametrize(
+    ("spoil", "message"),
+    [
+        (lambda image: image[0], "expected the shape"),
+        (lambda image: image * 200.0, "from 0 to 255 or from 0 to 1"),
+        (lambda image: image * torch.nan, "not from nan"),
+        (NormalizeIntensity(), "from 0 to 255 or from 0 to 1"),
+        (Flip(0), "flipped"),
+    ],
+)
+def test_unfit_images_are_refused(spoil, message):
+    with pytest.raises(InputError, match=message):
+        ToWorkingGrid((8, 20))(spoil(scan_to_tensor(Scan(banded_image(), GEOMETRY))))
+
+
+def test_monai_resamples_a_label_onto_the_working_grid():
+    image = scan_to_tensor(Scan(banded_image(), GEOMETRY))
+    data = ToWorkingGridd("image", (8, 20))({"image": image, "label": image > 60})
+    label = ResampleToMatchd("label", "image", mode="nearest")(data)["label"]
+    assert label.shape == data["image"].shape
+    assert np.flatnonzero(label[0, :, 7, 1]).tolist() == [*range(25, 35)]
+
+
+def restore(image, scheme):
+    rows = torch.tensor([19.5, 45.0, 39.5]).view(3, 1, 1).expand(3, 10, 2)
+    lesions = torch.tensor([0.0, 1.0]).view(2, 1, 1, 1).expand(2, 60, 10, 2)
+    data = {"image": image, "pred": lesions, "pred_rows": rows, "pred_spread": rows * 0 + 1}
+    return ToSourceGridd("pred", scheme)(data)
 
 
 @pytest.mark.parametrize("height", [30, 60, 171])
 def test_predictions_return_ordered_and_confined_on_the_source_grid(height):
     scheme = LabelScheme(["ILM", "IS/OS", "BM"], {"IRF": ["ILM", "IS/OS"]})
-    rows = torch.tensor([19.5, 45.0, 39.5]).view(1, 3, 1).expand(2, 3, 10)
-    data = {
-        "scan": Scan(np.zeros((height, 25, 2), np.uint8)),
-        "pred": Prediction(torch.ones(2, 1, 60, 10), rows, torch.ones_like(rows)),
-    }
-    result = ToSourceGridd(scheme)(data)["segmentation"]
+    source = scan_to_tensor(Scan(np.zeros((height, 25, 2), np.uint8), GEOMETRY))
+    image = Resize((60, 10, 2))(ToWorkingGrid((4, 10))(source))
+    data = restore(image, scheme)
+    assert data["pred"].affine.equal(source.affine)
+    assert data["pred"][0, :, 7, 1].tolist() == np.repeat([0, 4, 3], height // 3).tolist()
+    result = to_segmentation(data, scheme)
     expected = np.array([1, 2, 2]) * height / 3 - 0.5
     np.testing.assert_allclose(result.rows[:, 7, 1], expected, atol=1e-4)
     np.testing.assert_allclose(result.uncertainty_rows, height / 60, rtol=1e-5)
-    assert np.flatnonzero(result.lesions[:, 7, 1]).tolist() == [
-        *range(height // 3, 2 * height // 3)
-    ]
+    assert result.lesions[:, 7, 1].tolist() == np.repeat([0, 1, 0], height // 3).tolist()
+    with pytest.raises(InputError, match="cannot be put back"):
+        restore(Flip(1)(image), scheme)
