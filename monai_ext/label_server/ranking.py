@@ -5,13 +5,13 @@ from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import suppress
 from pathlib import Path
 
+from monai_ext.appearance import judge_appearance
 from monai_ext.errors import InputError
 from monai_ext.io.reading import read_scan
 from monai_ext.io.source import ScanSource
 from monai_ext.label_server.served_model import ServedModel
 from monai_ext.label_server.studies import stamp
 from monai_ext.label_server.workspace import Record
-from monai_ext.measurements.appearance import judge_appearance
 from monai_ext.transforms.working_grid import USUAL_FIELD_UM
 from monai_ext.volume import Scan, Segmentation
 
@@ -27,11 +27,11 @@ def doubt(scan: Scan, segmentation: Segmentation) -> float:
 
     It is in nominal micrometres, so that the scans of different devices compare.
     """
-    has_signal, fault = judge_appearance(scan.image)
-    if fault or segmentation.uncertainty_rows is None:
+    appearance = judge_appearance(scan.image)
+    if appearance.fault or segmentation.uncertainty_rows is None:
         return 0.0
     axial_um = scan.geometry.spacing.axial_um or USUAL_FIELD_UM[0] / len(scan.image)
-    return float(segmentation.uncertainty_rows[:, has_signal].mean()) * axial_um
+    return float(segmentation.uncertainty_rows[:, appearance.signal].mean()) * axial_um
 
 
 class Ranking:

@@ -41,7 +41,7 @@ def test_eyepy_finds_each_lesion_in_its_place_with_its_volume(
     for name, place_mm, voxels in (("IRF", (down_mm, 0), 105), ("SRF", (0, 1.02), 210)):
         lesion = volume.volume_maps[name]
         from_centre = np.subtract(center_of_mass(lesion.enface), 60) * volume.localizer.scale_x
-        np.testing.assert_allclose(from_centre, place_mm, atol=0.02)
+        np.testing.assert_allclose(from_centre, place_mm, atol=0.06)  # One fundus pixel.
         lesion.radii, lesion.n_sectors, lesion.offsets = (3,), (1,), (0,)
         (in_grid,) = (size for key, size in lesion.quantification.items() if "Radius" in key)
         assert in_grid == pytest.approx(voxels * 0.01 * 0.06 * 0.2, rel=0.02)
