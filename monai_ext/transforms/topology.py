@@ -1,6 +1,6 @@
 """The topology engine as a MONAI transform, for any model's output or a person's edit."""
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 
 import torch
 from monai.config.type_definitions import NdarrayOrTensor
@@ -47,12 +47,14 @@ class CorrectTopology(Transform):
 
 
 class CorrectTopologyd(MapTransform):
-    """Dictionary version of `CorrectTopology`."""
+    """Dictionary version of `CorrectTopology`, for the keys of the boundaries and the lesions."""
 
     def __init__(
-        self, scheme: LabelScheme, *, rows_key: str = "rows", lesions_key: str = "lesions"
+        self, scheme: LabelScheme, *, keys: Sequence[Hashable] = ("rows", "lesions")
     ) -> None:
-        super().__init__((rows_key, lesions_key))
+        super().__init__(keys)
+        if len(self.keys) != 2:
+            raise InputError(f"expected the keys of the boundaries and the lesions, not {keys!r}")
         self.transform = CorrectTopology(scheme)
 
     def __call__(self, data: Mapping[Hashable, NdarrayOrTensor]) -> dict[Hashable, NdarrayOrTensor]:

@@ -3,6 +3,7 @@
 A working image is float32 ``(1, h, w, D)`` from 0 to 1. Its metadata says how to go back.
 """
 
+import math
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -34,6 +35,9 @@ SMALLEST_CONTRAST = 24
 TISSUE_LEVEL = 80
 # Noise and changes of contrast keep an image's brightest value within these shares of its scale.
 BRIGHTEST_SHARES = (0.02, 2.0)
+MAX_WORKING_PIXELS = 4_000_000  # Of one B-scan. The widest devices' 26 × 12 mm need 3.6 million.
+# A scan may be enlarged freely up to this many voxels, and beyond them by at most this factor.
+FREE_WORKING_VOXELS, MAX_ENLARGEMENT = 20_000_000, 16
 SOURCE_SHAPE, SOURCE_AFFINE = "source_shape", "source_affine"
 
 
@@ -162,10 +166,21 @@ class ToWorkingGrid(Transform):
             width * lateral_um if lateral_um else USUAL_FIELD_UM[1],
         )
         size = np.rint(np.divide(field_um, self.spacing_um)).astype(int).clip(SMALLEST_SIDE)
+        _check_working_size(scan.image.shape, (*size.tolist(), depth))
         image = np.empty((depth, *size), dtype=np.uint8)
         for index, bscan in enumerate(scan.image.transpose(2, 0, 1)):
             image[index] = _resample(bscan, size.tolist())
         return image
+
+
+def _check_working_size(source: Sequence[int], working: Sequence[int]) -> None:
+    most_voxels = max(FREE_WORKING_VOXELS, MAX_ENLARGEMENT * math.prod(source))
+    if math.prod(working[:2]) > MAX_WORKING_PIXELS or math.prod(working) > most_voxels:
+        before, after = ("×".join(map(str, shape)) for shape in (source, working))
+        raise InputError(
+            f"its {before} voxels would become {after} at the model's resolution; "
+            "check the spacing, or export the scan at full size"
+        )
 
 
 def _grey_levels(image: Tensor) -> np.ndarray:

@@ -61,6 +61,16 @@ def test_unfit_images_are_refused(spoil, message):
         ToWorkingGrid((8, 20))(spoil(scan_to_tensor(Scan(banded_image(), GEOMETRY))))
 
 
+@pytest.mark.parametrize(
+    ("shape", "spacing"),
+    [((160, 160, 64), (50, 250)), ((780, 780, 1), (50, 50)), ((8, 8, 2000), ())],
+)
+def test_a_small_scan_cannot_become_a_huge_working_image(shape, spacing):
+    scan = Scan(np.zeros(shape, np.uint8), Geometry(Spacing(*spacing)))
+    with pytest.raises(InputError, match="check the spacing"):
+        ToWorkingGrid((3.87, 22.66)).resample(scan)
+
+
 def test_monai_resamples_a_label_onto_the_working_grid():
     image = scan_to_tensor(Scan(banded_image(), GEOMETRY))
     data = ToWorkingGridd("image", (8, 20))({"image": image, "label": image > 60})
