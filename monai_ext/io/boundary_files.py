@@ -14,8 +14,9 @@ from monai_ext.layer_maps import boundaries_from_layer_map
 from monai_ext.schemes import HCMS_BOUNDARIES, LabelScheme
 from monai_ext.volume import Scan
 
-# The columns of HCMS's `control_pts` that hold its nine surfaces.
-HCMS_CONTROL_COLUMNS = (0, 1, 3, 4, 5, 6, 7, 8, 9)
+# HCMS files have columns for eleven surfaces, of which these nine are used.
+HCMS_COLUMN_COUNT = 11
+HCMS_COLUMNS = [0, 1, 3, 4, 5, 6, 7, 8, 9]
 
 
 def read_boundaries(path: Path, scan: Scan, names: Sequence[str]) -> dict[str, np.ndarray]:
@@ -57,15 +58,25 @@ def _read_npz(path: Path) -> tuple[list[str], np.ndarray]:
 
 
 def _read_hcms(path: Path, width: int) -> np.ndarray:
+    """Follow Johns Hopkins' own scripts, but leave ungraded what lies beyond the end points."""
     variables = loadmat(path, variable_names=["bd_pts", "control_pts"])
     if "bd_pts" in variables:
         one_based = variables["bd_pts"].transpose(2, 0, 1)
+        if len(one_based) == HCMS_COLUMN_COUNT:
+            one_based = one_based[HCMS_COLUMNS]
         return np.where(one_based > 0, one_based - 1.0, np.nan)
-    cells = variables["control_pts"][:, HCMS_CONTROL_COLUMNS]
+    cells = variables["control_pts"][:, HCMS_COLUMNS]
     rows = np.full((cells.shape[1], width, len(cells)), np.nan)
     for (bscan, surface), points in np.ndenumerate(cells):
         if len(points) > 1:
-            columns, first = np.unique(points[:, 0] - 1.0, return_index=True)
-            spline = CubicSpline(columns, points[first, 1] - 1.0, extrapolate=False)
-            rows[surface, :, bscan] = spline(np.arange(width))
-    return rows
+            rows[surface, :, bscan] = _through_points(points - 1.0, width)
+    # Splines can cross, and the upper one then holds.
+    return np.where(np.isnan(rows), np.nan, np.fmax.accumulate(rows))
+
+
+def _through_points(points: np.ndarray, width: int) -> np.ndarray:
+    """The natural spline that graders saw, whose parameter is the index of the (x, y) points."""
+    columns, first = np.unique(points[:, 0], return_index=True)
+    indices = np.arange(len(columns))
+    spline = CubicSpline(indices, points[first, 1], bc_type="natural")
+    return spline(np.interp(np.arange(width), columns, indices, left=np.nan, right=np.nan))

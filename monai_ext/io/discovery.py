@@ -23,7 +23,6 @@ from monai_ext.io.readers import (
     list_scans,
     read_stored,
 )
-from monai_ext.io.readers.cirrus import is_cirrus_companion
 from monai_ext.io.readers.dicom import place_in_series
 from monai_ext.io.source import ScanSource, split_suffix
 
@@ -37,7 +36,7 @@ LABEL_NAMES = re.compile(
 LOCALISER_NAMES = re.compile(
     r"(?i)(?<![a-z])(locali[sz]er|c?slo|fundus|en[ _-]?face|thumb(nail)?|preview)(?![a-z])"
 )
-UNSUPPORTED_SUFFIXES = (".fda", ".fds", ".oct", ".sdb")
+UNSUPPORTED_SUFFIXES = (".oct", ".sdb")
 
 
 class PassedOver(NamedTuple):
@@ -215,15 +214,13 @@ def _format(path: Path) -> str:
 def _check_name(path: Path, kind: str) -> None:
     """Pass over what a folder holds beside its scans, if the content bears out the name."""
     stem, suffix = split_suffix(path)
-    like_labels = kind in ("images", "nifti", "itk") and (
+    like_labels = kind in ("images", "nifti", "itk", "numpy") and (
         LABEL_NAMES.fullmatch(stem) or "seg" in suffix
     )
     like_localiser = kind == "images" and LOCALISER_NAMES.search(stem)
     if (like_labels or like_localiser) and not _may_hold_bscans(path, kind):
         what = "a label map" if like_labels else "a fundus picture"
         raise NotAScanError(f"is named like {what} and shows no B-scan")
-    if kind == "cirrus" and is_cirrus_companion(path):
-        raise NotAScanError("is not a cube")
 
 
 def _may_hold_bscans(path: Path, kind: str) -> bool:

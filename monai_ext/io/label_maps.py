@@ -10,7 +10,7 @@ from monai_ext.errors import InputError
 from monai_ext.geometry import Geometry, SourceGrid
 from monai_ext.io.guards import naming_failures
 from monai_ext.io.images import read_pages
-from monai_ext.io.readers import FORMAT_BY_SUFFIX, itk_image, nifti
+from monai_ext.io.readers import FORMAT_BY_SUFFIX, nifti
 from monai_ext.io.source import split_suffix
 from monai_ext.io.voxel_grid import VoxelGrid, as_three_axes, contiguous
 from monai_ext.placement import UM_PER_UNIT, label_grid
@@ -53,9 +53,12 @@ def read_label_map(path: str | Path, geometry: Geometry) -> np.ndarray:
             return _as_labels(read_pages(path, labels=True)).transpose(1, 2, 0)
         if kind not in ("nifti", "itk"):
             raise InputError("is not a label map; save it as NIfTI, NRRD, MetaImage or PNG")
-        stored = (
-            nifti.read_grid(path) if kind == "nifti" else itk_image.read_grid(path, labels=True)
-        )
+        if kind == "nifti":
+            stored = nifti.read_grid(path)
+        else:
+            from monai_ext.io.readers import itk_image  # Loads ITK.
+
+            stored = itk_image.read_grid(path, labels=True)
         grid = label_grid(geometry)
         labels = _as_labels(_in_order_of(grid, stored)).transpose(np.argsort(grid.axes))
         # Like a scan's, so that each B-scan is one block of memory.

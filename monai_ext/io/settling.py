@@ -48,7 +48,9 @@ def settle(
     geometry = apply_given(geometry, spacing, eye, overrule=overrule)
     if stored.offsets is not None and geometry.pattern == "raster":
         geometry = _with_gaps(geometry, stored.offsets)
-    return Scan(image, geometry, examination=stored.examination)
+    return Scan(
+        image, geometry, dict(stored.device_rows), stored.fundus, examination=stored.examination
+    )
 
 
 def _with_pattern(geometry: Geometry, bscans: np.ndarray) -> Geometry:

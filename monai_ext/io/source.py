@@ -1,7 +1,9 @@
 """Where a scan is stored, and what a format's reader makes of it."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
+from types import MappingProxyType
 from typing import NamedTuple
 
 import numpy as np
@@ -10,6 +12,7 @@ from monai_ext.examination import Examination
 from monai_ext.flags import Flag
 from monai_ext.geometry import Geometry
 from monai_ext.io.readers import FORMAT_BY_SUFFIX
+from monai_ext.volume import Fundus
 
 
 @dataclass(frozen=True)
@@ -43,12 +46,15 @@ class StoredScan(NamedTuple):
     Attributes:
         bscans: ``(D, H, W)`` of any real type.
         offsets: ``(D,)`` each B-scan's distance from the first, in units of the B-scan spacing.
+        device_rows: As in `Scan`, and so is `fundus`.
     """
 
     bscans: np.ndarray
     geometry: Geometry
     offsets: np.ndarray | None = None
     examination: Examination = Examination()
+    device_rows: Mapping[str, np.ndarray] = MappingProxyType({})
+    fundus: Fundus | None = None
 
 
 def split_suffix(path: Path) -> tuple[str, str]:

@@ -9,7 +9,7 @@ from monai_ext.flags.formats import AXES_FROM_CONTENT, SPACING_OUT_OF_ORDER
 from monai_ext.flags.scans import SPACING_IMPLAUSIBLE
 from monai_ext.geometry import Geometry, SourceGrid, Spacing
 from monai_ext.io.guards import format_shape
-from monai_ext.io.intensity import INVALID_ABOVE
+from monai_ext.io.intensity import INVALID_ABOVE, to_grey
 from monai_ext.io.source import StoredScan
 from monai_ext.io.spacing import PLACEHOLDER_UM, is_in_micrometres, keep_plausible
 from monai_ext.placement import UM_PER_UNIT
@@ -53,6 +53,24 @@ def contiguous(voxels: np.ndarray) -> np.ndarray:
     for row in range(voxels.shape[1]):  # One plane fits in the processor's cache.
         reordered[:, row] = np.copy(voxels[:, row])
     return reordered
+
+
+def orient_array(array: np.ndarray) -> StoredScan:
+    """Take a B-scan ``(H, W)``, or find the axes of a volume. Either may have colour channels."""
+    array = array.squeeze()
+    if array.ndim > 2 and array.shape[-1] in (3, 4) and _is_grey(array):
+        array = to_grey(array)
+    voxels = as_three_axes(array)
+    if array.ndim == 2:
+        return StoredScan(array[None], Geometry())
+    axial = int(_layering(voxels).argmax())
+    lateral, bscan = _fast_then_slow(voxels, axial)
+    return StoredScan(voxels.transpose(bscan, axial, lateral), Geometry(flags=(AXES_FROM_CONTENT,)))
+
+
+def _is_grey(array: np.ndarray) -> bool:
+    """Whether the last axis holds the equal colours of one picture, and not a few B-scans."""
+    return array.ndim == 4 or bool(np.mean(array[..., 0] == array[..., 2]) > 0.9)
 
 
 def orient_grid(grid: VoxelGrid) -> StoredScan:

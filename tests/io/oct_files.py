@@ -1,7 +1,5 @@
 """Write a small retina in every format, following each format's specification."""
 
-import struct
-
 import imagecodecs
 import jpeg_ls
 import nibabel
@@ -16,22 +14,20 @@ from pydicom.encaps import encapsulate
 
 from monai_ext.errors import InputError
 from monai_ext.io.reading import read_scan
+from tests.io.sample import (
+    AXIAL_MM,
+    BSCAN_MM,
+    LATERAL_MM,
+    SPACING_UM,
+    bscans_of,
+    raster_lines,
+    retina,
+    star_lines,
+)
+from tests.io.spectralis_files import write_e2e, write_vol, write_xml
+from tests.io.topcon_files import write_topcon
 
-SPACING_UM = (4.0, 12.0, 120.0)
-AXIAL_MM, LATERAL_MM, BSCAN_MM = (step / 1000 for step in SPACING_UM)
-
-
-def retina(shape=(48, 64, 5), seed=0):
-    """A tilted, speckled band ``(H, W, D)`` that no flip or transposition leaves as it is."""
-    height, width, depth = shape
-    row, column, bscan = np.ogrid[:height, :width, :depth]
-    below = row / height - 0.3 - 0.08 * column / width - 0.04 * bscan / depth
-    clean = 25 + 110 * ((below > 0) & (below < 0.3)) + 90 * ((below > 0.22) & (below < 0.3))
-    return (clean + np.random.default_rng(seed).integers(-20, 21, shape)).astype(np.uint8)
-
-
-def bscans_of(image):
-    return np.ascontiguousarray(np.moveaxis(image, 2, 0))
+__all__ = ["SPACING_UM", "raster_lines", "retina", "star_lines"]
 
 
 def codes(scan):
@@ -102,6 +98,12 @@ def write_mat(path, image, compress=True):
     return path
 
 
+def write_numpy(path, image):
+    with path.open("wb") as file:
+        (np.save if path.suffix == ".npy" else np.savez_compressed)(file, image)
+    return path
+
+
 def write_tiff(path, image, **options):
     tifffile.imwrite(path, bscans_of(image), **{"photometric": "minisblack", **options})
     return path
@@ -112,99 +114,6 @@ def write_folder(folder, image, name="bscan_{}.png", numbers=None):
     for number, bscan in zip(numbers or range(1, 999), bscans_of(image), strict=False):
         Image.fromarray(bscan).save(folder / name.format(number))
     return folder
-
-
-def raster_lines(depth, width=64):
-    """Start and end (x, y) in mm of each B-scan, from inferior to superior as in Spectralis."""
-    return [(1, 6 - n * BSCAN_MM, 1 + width * LATERAL_MM, 6 - n * BSCAN_MM) for n in range(depth)]
-
-
-def star_lines(depth):
-    angles = np.arange(depth) * np.pi / depth
-    return [(4 - np.cos(a), 4 - np.sin(a), 4 + np.cos(a), 4 + np.sin(a)) for a in angles]
-
-
-def write_vol(path, image, lines=None, side=b"OD", pattern=3, invalid=None):
-    height, width, depth = image.shape
-    header = struct.pack(
-        "<12s3I3d2I2dId4sQiI",
-        *(b"HSF-OCT-103", width, depth, height, LATERAL_MM, BSCAN_MM, AXIAL_MM, 8, 8, 1, 1, 30, 0),
-        *(side, 2**63, pattern, 256 + 4 * width),
-    )
-    parts = [(header + bytes(36) + "Müller".encode("latin1")).ljust(2048, b"\0"), bytes(64)]
-    linear = (image / 255) ** 4
-    if invalid is not None:
-        linear[invalid] = np.finfo(np.float32).max
-    for bscan, line in zip(bscans_of(linear), lines or raster_lines(depth), strict=True):
-        start = struct.pack("<12sI4d2I", b"HSF-BS-103", 256 + 4 * width, *line, 1, 256)
-        parts += [start.ljust(256 + 4 * width, b"\0"), bscan.astype("<f4").tobytes()]
-    path.write_bytes(b"".join(parts))
-    return path
-
-
-def write_e2e(path, *series):
-    """Each series is an image, or None for a fundus picture alone, and a side."""
-    from eyepy.io.he.e2e_format import Bscan
-
-    by_value = np.argsort(Bscan.LUT)
-    entries = []
-    for number, (image, side) in enumerate(series, start=1):
-        entries.append((number, -1, 2**30, struct.pack("<5I", 4, 33620481, 4, 2, 2) + bytes(4)))
-        if side:
-            entries.append((number, -1, 11, bytes(14) + side + bytes(12)))
-        for n, bscan in enumerate([] if image is None else bscans_of(image)):
-            height, width, depth = image.shape
-            meta = struct.pack("<3I4f2If", 0, height, width, -9, 5 - n, 9, 5 - n, 0, 0, AXIAL_MM)
-            meta = meta.ljust(60, b"\0") + struct.pack("<4I", width, depth, n, 3)
-            stored = by_value[np.searchsorted(Bscan.LUT[by_value], (bscan / 255) ** 4)]
-            stored[bscan == 0] = 0xFFFF
-            pixels = struct.pack("<5I", 2 * bscan.size, 35652097, bscan.size, height, width)
-            entries.append((number, 2 * n, 10004, meta.ljust(428, b"\0")))
-            entries.append((number, 2 * n, 2**30, pixels + stored.astype("<u2").tobytes()))
-    index, containers, first = b"", b"", 140 + 44 * len(entries)
-    for number, piece, kind, content in entries:
-        place = (140 + len(index), first + len(containers), len(content), 0)
-        entry = struct.pack("<4I4i2H2I", *place, 1, 1, number, piece, 1, 0, kind, 0)
-        index += entry
-        containers += b"MDbData".ljust(16, b"\0") + entry + content
-    headers = [
-        struct.pack("<12sI20x", b"CMDb", 100),
-        struct.pack("<12sI20x4I", b"MDbMDir", 100, 0, 88, 0, 0),
-        struct.pack("<12sI20x4I", b"MDbDir", 100, len(entries), 88, 0, 0),
-    ]
-    path.write_bytes(b"".join(headers) + index + containers)
-    return path
-
-
-def write_xml(path, *series, end="End"):
-    """Each series is an image and a side. The images are written beside the XML."""
-
-    def element(kind, pixels, name, context=""):
-        Image.fromarray(pixels).convert("RGB").save(path.parent / name)
-        return (
-            f"<Image><ImageType><Type>{kind}</Type></ImageType><OphthalmicAcquisitionContext>"
-            f"<ScaleX>{LATERAL_MM}</ScaleX><ScaleY>{AXIAL_MM}</ScaleY>{context}"
-            "</OphthalmicAcquisitionContext><ImageData>"
-            f"<ExamURL>file:///C:\\Export\\{name}</ExamURL></ImageData></Image>"
-        )
-
-    body = ""
-    for number, (image, side) in enumerate(series):
-        body += f"<Series><Laterality>{side}</Laterality>"
-        body += element("LOCALIZER", image[:30, :30, 0], f"AA{number}.tif")
-        for n, (x0, y0, x1, y1) in enumerate(raster_lines(image.shape[2])):
-            points = "".join(
-                f"<{tag}><Coord><X>{x}</X><Y>{y}</Y></Coord></{tag}>"
-                for tag, x, y in (("Start", x0, y0), (end, x1, y1))
-            )
-            body += element("OCT", image[..., n], f"B{number}E{99 - n}.tif", points)
-        body += "</Series>"
-    text = (
-        '<?xml version="1.0" encoding="UTF-8"?><HEDX><BODY><Patient><LastName>Müller</LastName>'
-        f"<Study>{body}</Study></Patient></BODY></HEDX>"
-    )
-    path.write_bytes(text.encode("latin1"))
-    return path
 
 
 def item(**attributes):
@@ -299,8 +208,12 @@ WRITERS = {
     "a.tif": write_tiff,
     "lzw.tiff": lambda path, image: write_tiff(path, image, compression="lzw"),
     "a.vol": write_vol,
-    "a.e2e": lambda path, image: write_e2e(path, (image, b"R")),
+    "a.e2e": lambda path, image: write_e2e(path, (image, "R")),
     "a.xml": lambda path, image: write_xml(path, (image, "R")),
+    "a.fda": write_topcon,
+    "a.fds": write_topcon,
+    "a.npy": write_numpy,
+    "a.npz": write_numpy,
     "a.dcm": write_dicom,
     "jpeg2000.dcm": lambda path, image: write_dicom(path, image, encode=JPEG_2000),
     "lossless.dcm": lambda path, image: write_dicom(path, image, encode=JPEG_LOSSLESS),

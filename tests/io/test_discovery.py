@@ -102,11 +102,11 @@ def test_labels_results_and_companions_are_not_scans(tmp_path):
 
 def test_bad_files_fail_alone(tmp_path):
     write_nifti(tmp_path / "good.nii", IMAGE)
-    for name in ("a.dcm", "b.e2e", "c.mat", "d.nii.gz", "e.fda"):
+    for name in ("a.dcm", "b.e2e", "c.mat", "d.nii.gz", "e.oct"):
         (tmp_path / name).write_bytes(b"broken")
     (tmp_path / "f.vol").symlink_to(tmp_path / "gone")
     *bad, good = find_scans([tmp_path])
-    assert [source.name for source in bad] == ["a", "b", "c", "d", "e.fda", "f"]
+    assert [source.name for source in bad] == ["a", "b", "c", "d", "e.oct", "f"]
     assert all(refusal(source).startswith(str(source.path)) for source in bad)
     assert np.array_equal(read_scan(good).image, IMAGE)
 
@@ -146,6 +146,6 @@ def test_names_are_distinct_safe_and_independent_of_order(entries):
 
 
 def test_real_folders(real_data):
-    assert names(real_data / "native") == ["spectralis_circle", "spectralis_line"]
+    assert names(real_data / "native") == ["spectralis_circle", "spectralis_line", "topcon_cut"]
     folder = real_data / "cirrus-edema/images"
     assert len(names(folder)) == len(list(folder.iterdir()))

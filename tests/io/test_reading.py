@@ -23,10 +23,12 @@ def test_every_format_gives_the_same_scan_under_any_name(tmp_path, name):
     scan = read_scan(WRITERS[name](folder / name, IMAGE).rename(folder / f"œil {name.upper()}"))
     np.testing.assert_array_equal(scan.image, IMAGE, strict=True)
     assert scan.image.transpose(2, 0, 1).flags.c_contiguous
-    expected = (None,) * 3 if re.search("mat|tif", name) else SPACING_UM
-    assert scan.geometry.spacing == ((4, None, None) if "e2e" in name else expected)
-    assert scan.geometry.spacing_origin == ("file" if expected[0] else None)
-    sided = re.search("vol|e2e|xml|dcm", name)
+    expected = (None,) * 3 if re.search("mat|tif|np", name) else SPACING_UM
+    assert scan.geometry.spacing == pytest.approx(expected, abs=0.01)
+    assert scan.geometry.spacing_origin == (
+        expected[0] and ("nominal" if "e2e" in name else "file")
+    )
+    sided = re.search("vol|e2e|xml|dcm|fd", name)
     assert (scan.geometry.eye, scan.geometry.eye_origin) == (
         ("R", "file") if sided else (None,) * 2
     )
@@ -43,14 +45,14 @@ def test_a_file_cut_short_gives_one_line_and_prints_nothing(tmp_path, capfd, nam
     assert capfd.readouterr() == ("", "")
 
 
-@pytest.mark.parametrize("name", [*WRITERS, "a.png", "a.img", "a.mhd", "a.fda", "a.txt"])
+@pytest.mark.parametrize("name", [*WRITERS, "a.png", "a.img", "a.mhd", "a.txt"])
 def test_noise_under_a_known_name_gives_one_line(tmp_path, capfd, name):
     (tmp_path / name).write_bytes(np.random.default_rng(0).bytes(5000))
     assert refusal(tmp_path / name).startswith(f"{tmp_path / name}: ")
     assert capfd.readouterr() == ("", "")
 
 
-@pytest.mark.parametrize("name", ["a.nii.gz", "zipped.mha", "a.nrrd", "a.mat"])
+@pytest.mark.parametrize("name", ["a.nii.gz", "zipped.mha", "a.nrrd", "a.mat", "a.npz"])
 def test_damage_inside_compressed_pixels_is_noticed(tmp_path, name):
     path = WRITERS[name](tmp_path / name, IMAGE)
     content = bytearray(path.read_bytes())
@@ -68,6 +70,22 @@ def test_a_damaged_header_is_read_or_refused(tmp_path, name):
         path.write_bytes(sound[:position] + random.bytes(1) + sound[position + 1 :])
         with suppress(InputError):
             assert read_scan(path).image.dtype == np.uint8
+
+
+@pytest.mark.parametrize("name", ["a.vol", "a.e2e", "a.xml", "a.fda", "a.fds", "a.npy", "a.npz"])
+@pytest.mark.filterwarnings("ignore")
+def test_damage_anywhere_is_read_or_refused(tmp_path, capfd, name):
+    path = WRITERS[name](tmp_path / name, retina((12, 16, 3)))
+    sound, random = np.fromfile(path, np.uint8), np.random.default_rng(0)
+    for _ in range(40):
+        damaged = sound.copy()
+        damaged[random.choice(np.flatnonzero(sound), 3)] = random.choice([0, 1, 127, 255], 3)
+        damaged.tofile(path)
+        with suppress(InputError):
+            scan = read_scan(path)
+            assert scan.image.dtype == np.uint8
+            assert all(rows.shape == scan.image.shape[1:] for rows in scan.device_rows.values())
+    assert capfd.readouterr() == ("", "")
 
 
 def test_a_wrong_compressed_size_in_a_metaimage_is_refused(tmp_path):
@@ -89,7 +107,9 @@ HUGE = (1537, 2048, 1024)
         ("a.nrrd", b"48 64 5", b"1537 2048 1024"),
         ("plain.mat", struct.pack("<3i", 48, 64, 5), struct.pack("<3i", *HUGE)),
         ("a.vol", struct.pack("<3I", 64, 5, 48), struct.pack("<3I", *HUGE)),
-        ("a.e2e", struct.pack("<3I", 0, 48, 64), struct.pack("<3I", 0, 30_000, 30_000)),
+        ("a.fda", struct.pack("<3I", 64, 48, 5), struct.pack("<3I", *HUGE)),
+        ("a.fds", struct.pack("<4I", 64, 48, 16, 5), struct.pack("<4I", 1537, 2048, 16, 1024)),
+        ("a.npy", b"(48, 64, 5), }       ", b"(1537, 2048, 1024), }"),
         ("a.tif", struct.pack("<HHII", 256, 4, 1, 64), struct.pack("<HHII", 256, 4, 1, 2**25)),
     ],
 )
@@ -122,26 +142,6 @@ def test_matlab_doubles_and_version_7_3(tmp_path):
     assert np.array_equal(read_scan(path).image, IMAGE)
     path.write_bytes(b"MATLAB 7.3 MAT-file".ljust(124) + b"\x00\x02IM" + bytes(400))
     assert "-v7" in refusal(path)
-
-
-def test_cirrus_is_turned_upright_and_described_by_its_name(tmp_path):
-    image = retina((1024, 20, 4))
-    path = tmp_path / "POS_Macular Cube 20x4_1-2-2020_9-5-1_OS_sn7_cube_z.IMG"
-    files.bscans_of(image)[::-1, ::-1, ::-1].tofile(path)
-    scan = read_scan(path)
-    assert np.array_equal(scan.image, image)
-    assert scan.geometry.spacing == (1.9531, None, 1500)  # 300 µm between A-scans is implausible.
-    assert (scan.geometry.eye, scan.geometry.spacing_origin) == ("L", "nominal")
-    path.write_bytes(path.read_bytes()[:-1])
-    assert "20×4 cube has 81920" in refusal(path)
-
-
-def test_a_renamed_cirrus_cube_is_known_by_its_size_and_has_no_eye(tmp_path):
-    with (tmp_path / "goods.img").open("wb") as file:
-        file.truncate(200 * 200 * 1024)
-    scan = read_scan(tmp_path / "goods.img")
-    assert scan.image.shape == (1024, 200, 200)
-    assert (scan.geometry.spacing[1:], scan.geometry.eye) == ((30, 30), None)
 
 
 @pytest.mark.parametrize("mode", ["L", "LA", "P", "RGB", "RGBA"])

@@ -34,11 +34,13 @@ FORMATS = {
     "e2e": Format("Spectralis .e2e", "spectralis_e2e", (".e2e",)),
     "xml": Format("Spectralis XML", "spectralis_xml", (".xml",)),
     "cirrus": Format("Cirrus .img", "cirrus", (".img",)),
+    "topcon": Format("Topcon .fda or .fds", "topcon", (".fda", ".fds")),
     "nifti": Format("NIfTI", "nifti", (".nii.gz", ".nii")),
     "itk": Format(
         "MetaImage or NRRD", "itk_image", (".seg.nrrd", ".nrrd", ".nhdr", ".mha", ".mhd")
     ),
     "matlab": Format("MATLAB", "matlab", (".mat",)),
+    "numpy": Format("NumPy", "numpy_array", (".npy", ".npz")),
     "images": Format("images", "images", (".png", ".jpg", ".jpeg", ".bmp", ".tif", ".tiff")),
 }
 FORMAT_BY_SUFFIX = {suffix: key for key, entry in FORMATS.items() for suffix in entry.suffixes}

@@ -1,58 +1,116 @@
-"""Read the headerless `.img` cubes of Zeiss Cirrus, which are described by their file names."""
+"""Read the headerless `.img` files of Zeiss Cirrus, which are described by their names."""
 
+import math
 import re
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
 from monai_ext.errors import InputError
-from monai_ext.flags.formats import CIRRUS_SPACING
-from monai_ext.flags.scans import OPTIC_DISC_SCAN
+from monai_ext.examination import Examination
+from monai_ext.flags.formats import CIRRUS_LINE_SPACING, CIRRUS_SPACING
 from monai_ext.geometry import Geometry, Spacing
-from monai_ext.io.guards import check_shape
+from monai_ext.io.anatomy import region_named
+from monai_ext.io.guards import NotAScanError, check_shape
 from monai_ext.io.laterality import eye_named
+from monai_ext.io.readers.fields import day
+from monai_ext.io.readers.series import one_scan_a_series
 from monai_ext.io.source import ScanSource, StoredScan
 
 HEIGHT = 1024
 DEPTH_UM = 2000.0
-CUBE_SIDE_UM = 6000.0
-CUBE_BY_BYTES = {
-    HEIGHT * width * depth: (width, depth) for width, depth in ((512, 128), (200, 200))
+CUBE_SIDE_MM = 6.0
+EXPORTED_NAME = re.compile(
+    r"P?(?P<patient>.*)_(?P<protocol>[^_]+)_(?P<month>\d\d?)-(?P<day>\d\d?)-(?P<year>\d{4})_"
+)
+CUBE = re.compile(r"(?i)cube[ _-]*(\d+)x(\d+)")
+ANGIOGRAPHY = re.compile(r"(?i)angiography[ _-]*(\d+(?:\.\d+)?)x\1[ _-]*mm")
+LINES = re.compile(r"(?i)(?<![^\W_])(\d\d?)[ _-]line(?![a-z])|HD[ _-](cross|radial)")
+LINES_OF_PROTOCOL = {"cross": 10, "radial": 12}
+LINE_WIDTHS = (1024, 4096)
+COMPANIONS = re.compile(r"(?i)_(hidef|lslo|iris|noise|flowcube(_z|_raw)?)$")
+
+
+class Protocol(NamedTuple):
+    """How a file's B-scans were taken. Separate lines have no `side_mm`: the operator sets it."""
+
+    width: int
+    depth: int
+    side_mm: float | None = None
+
+
+# What a renamed file is known by.
+PROTOCOL_BY_BYTES = {
+    HEIGHT * protocol.width * protocol.depth: protocol
+    for protocol in (
+        Protocol(512, 128, CUBE_SIDE_MM),
+        Protocol(200, 200, CUBE_SIDE_MM),
+        Protocol(1024, 5),
+        Protocol(4096, 5),
+        Protocol(1024, 21),
+    )
 }
 
 
-def is_cirrus_companion(path: Path) -> bool:
-    """Whether a file is one of the lesser images that are exported beside each cube."""
-    return path.stem.lower().endswith(("_hidef", "_lslo", "_iris", "_noise"))
+def list_scans(source: ScanSource) -> list[ScanSource]:
+    """A cube is one scan, and each of a file's separate lines is one."""
+    if COMPANIONS.search(source.path.stem):
+        raise NotAScanError("is a by-product of a Cirrus cube; give the file named cube_z.img")
+    protocol = _protocol(source.path)
+    if protocol.side_mm:
+        return [source]
+    return one_scan_a_series(source, dict.fromkeys(range(protocol.depth), ()))
 
 
 def read(source: ScanSource) -> StoredScan:
-    """Read a cube. It is stored reversed along all three axes."""
-    name, size = source.path.stem, source.path.stat().st_size
-    if named := re.search(r"(?i)cube[ _-]*(\d+)x(\d+)", name):
-        width, depth = int(named[1]), int(named[2])
-    elif size in CUBE_BY_BYTES:
-        width, depth = CUBE_BY_BYTES[size]
+    """Read a cube or one line. A file is stored reversed along all three axes."""
+    name, (width, depth, side_mm) = source.path.stem, _protocol(source.path)
+    bscans = np.fromfile(source.path, dtype=np.uint8)[::-1].reshape(depth, HEIGHT, width)
+    spacing, flag = Spacing(DEPTH_UM / HEIGHT), CIRRUS_LINE_SPACING
+    if side_mm:
+        spacing = Spacing(DEPTH_UM / HEIGHT, 1000 * side_mm / width, 1000 * side_mm / depth)
+        flag = CIRRUS_SPACING(side_mm=side_mm)
     else:
-        raise InputError(
-            f"its {size} bytes are no Cirrus cube of 512×128 or 200×200; export the cube again "
-            "and keep its file name"
-        )
-    check_shape((HEIGHT, width, depth))
-    if size != HEIGHT * width * depth:
-        raise InputError(
-            f"has {size} bytes where a {width}×{depth} cube has {HEIGHT * width * depth}; "
-            "export it again"
-        )
-    flags = [CIRRUS_SPACING]
-    if re.search(r"(?i)optic[ _-]*disc", name):
-        flags.append(OPTIC_DISC_SCAN)
+        bscans = bscans[[source.series or 0]]
+    exported = EXPORTED_NAME.match(name)
     eyes = {eye_named(word) for word in re.findall(r"(?i)(?<![^\W_])O[DS](?![^\W_])", name)}
     geometry = Geometry(
-        Spacing(DEPTH_UM / HEIGHT, CUBE_SIDE_UM / width, CUBE_SIDE_UM / depth),
+        spacing,
         spacing_origin="nominal",
         eye=eyes.pop() if len(eyes) == 1 else None,
-        flags=tuple(flags),
+        region=region_named(exported["protocol"] if exported else name),
+        flags=(flag,),
     )
-    voxels = np.fromfile(source.path, dtype=np.uint8)[::-1]
-    return StoredScan(voxels.reshape(depth, HEIGHT, width), geometry)
+    if not exported:
+        return StoredScan(bscans, geometry)
+    date = day(*exported.group("year", "month", "day"))
+    return StoredScan(bscans, geometry, examination=Examination(exported["patient"], date=date))
+
+
+def _protocol(path: Path) -> Protocol:
+    """Go by the name and check it against the size, or go by the size alone."""
+    name, size = path.stem, path.stat().st_size
+    if named := CUBE.search(name):
+        protocol = Protocol(int(named[1]), int(named[2]), CUBE_SIDE_MM)
+    elif named := ANGIOGRAPHY.search(name):
+        side = round(math.sqrt(size / HEIGHT))
+        protocol = Protocol(side, side, float(named[1]))
+    elif named := LINES.search(name):
+        count = int(named[1] or LINES_OF_PROTOCOL[named[2].lower()])
+        width = min(LINE_WIDTHS, key=lambda width: abs(HEIGHT * width * count - size))
+        protocol = Protocol(width, count)
+    elif size in PROTOCOL_BY_BYTES:
+        return PROTOCOL_BY_BYTES[size]
+    else:
+        raise InputError(
+            f"its {size} bytes fit no Cirrus cube or line raster; give it the name under which it "
+            "was exported, or export its B-scans as images"
+        )
+    check_shape((HEIGHT, protocol.width, protocol.depth))
+    if size != (expected := HEIGHT * protocol.width * protocol.depth):
+        raise InputError(
+            f"has {size} bytes where a {protocol.width}×{protocol.depth} scan has {expected}; copy "
+            "it again, or export its B-scans as images"
+        )
+    return protocol

@@ -15,6 +15,14 @@ from monai_ext.io.intensity import to_grey
 from monai_ext.io.source import ScanSource, StoredScan
 from monai_ext.io.voxel_grid import VoxelGrid, orient_grid
 
+# These modules load in 0.4 s. By way of `itk.MetaImageIO` they take 3 s and 430 MB. SWIG warns as
+# it loads them, and ends the process where warnings are errors.
+with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+    from itk.ITKCommonBasePython import itkImageIORegion
+    from itk.itkMetaImageIOPython import itkMetaImageIO
+    from itk.itkNrrdImageIOPython import itkNrrdImageIO
+    from itk.itkPyBufferPython import itkPyBufferIUC2
+
 LPS_TO_RAS = np.diag([-1.0, -1.0, 1.0, 1.0])
 MAX_HEADER_BYTES = 1 << 16
 DATA_FILE = re.compile(rb"(?m)^(?:ElementDataFile[ \t]*=|data ?file:)[ \t]*(.*?)[ \t]*\r?\n")
@@ -55,7 +63,7 @@ def read_grid(path: Path, *, labels: bool = False) -> VoxelGrid:
         raise InputError("has no complete MetaImage or NRRD header; export it again")
     if (data_file := detached_data_file(path)) and not data_file.is_file():
         raise InputError(f"its pixels, {data_file.name}, are missing; put that file beside it")
-    reader = _image_io(is_nrrd)
+    reader = (itkNrrdImageIO if is_nrrd else itkMetaImageIO).New()
     reader.SetFileName(str(path))
     reader.ReadImageInformation()
     axes = range(reader.GetNumberOfDimensions())
@@ -81,20 +89,8 @@ def read_grid(path: Path, *, labels: bool = False) -> VoxelGrid:
     return VoxelGrid(voxels, LPS_TO_RAS @ affine)
 
 
-def _image_io(is_nrrd: bool) -> Any:
-    """These modules load in 0.4 s. By way of `itk.MetaImageIO` they take 3 s and 430 MB."""
-    # SWIG warns as it loads, and ends the process where warnings are errors.
-    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
-        from itk.itkMetaImageIOPython import itkMetaImageIO
-        from itk.itkNrrdImageIOPython import itkNrrdImageIO
-    return (itkNrrdImageIO if is_nrrd else itkMetaImageIO).New()
-
-
 def _read_pixels(reader: Any, shape: list[int]) -> np.ndarray:
     """Have an ITK `ImageIO` fill an array, indexed by its axes in reverse and then by channel."""
-    from itk.ITKCommonBasePython import itkImageIORegion
-    from itk.itkPyBufferPython import itkPyBufferIUC2
-
     name = reader.GetComponentTypeAsString(reader.GetComponentType())
     kind = "f" if name in ("float", "double") else "u" if name.startswith("unsigned") else "i"
     dtype = f"{kind}{reader.GetComponentSize()}"

@@ -1,0 +1,75 @@
+"""The index of an E2E file: a chain of directories, whose entries point to typed records."""
+
+import os
+import struct
+from collections import defaultdict
+from collections.abc import Iterator
+from typing import BinaryIO, NamedTuple
+
+from monai_ext.errors import InputError
+from monai_ext.io.readers.fields import read_at
+
+WRAPPER = b"E2EMultipleVolumeFile"
+WRAPPER_BYTES = 64
+# The file's mark, and the position of the last directory.
+FILE_HEADER = struct.Struct("<4s 72x I 8x")
+# Its mark, the count of its entries, and the position of the directory before it.
+DIRECTORY = struct.Struct("<6s 30x I 4x I 4x")
+# The position, size and type of a record. The record itself says whose it is.
+ENTRY = struct.Struct("<4x I I 24x I 4x")
+RECORD = struct.Struct("<7s 17x I 4x 4i 4x I 4x")
+# A value of up to this size stands in its entry, in place of a position.
+INLINE_BYTES = 4
+NONE = -1
+
+
+class Owner(NamedTuple):
+    """Whose record one is, by HEYEX's own numbers. It is `NONE` below the record's level."""
+
+    patient: int
+    study: int = NONE
+    series: int = NONE
+
+
+class Record(NamedTuple):
+    """Where a record's content lies, and the B-scan of its series that it describes, if any."""
+
+    kind: int
+    bscan: int
+    start: int
+    size: int
+
+
+def read_index(file: BinaryIO) -> dict[Owner, list[Record]]:
+    """Every intact record, in the order of the file. An entry that points astray is left out."""
+    base = WRAPPER_BYTES if file.read(len(WRAPPER)) == WRAPPER else 0
+    length = file.seek(0, os.SEEK_END)
+    records: dict[Owner, list[Record]] = defaultdict(list)
+    end = 0
+    for position in sorted({base + position for position in _positions(file, base, length)}):
+        # Records follow each other, so one that should begin here and does not was cut off.
+        if position + RECORD.size > length and position != end:
+            continue
+        mark, size, *owner, bscan, kind = RECORD.unpack(read_at(file, position, RECORD.size))
+        if mark == b"MDbData":
+            end = position + RECORD.size + size
+            read_at(file, end, 0)
+            records[Owner(*owner)].append(Record(kind, bscan, position + RECORD.size, size))
+    return dict(records)
+
+
+def _positions(file: BinaryIO, base: int, length: int) -> Iterator[int]:
+    mark, position = FILE_HEADER.unpack(read_at(file, base, FILE_HEADER.size))
+    if mark != b"CMDb":
+        raise InputError("is not a Heidelberg E2E file; export it again")
+    unread = length
+    while position:
+        mark, count, previous = DIRECTORY.unpack(read_at(file, base + position, DIRECTORY.size))
+        entries = read_at(file, base + position + DIRECTORY.size, count * ENTRY.size)
+        unread -= DIRECTORY.size + len(entries)
+        if mark != b"MDbDir" or previous == position or unread < 0:
+            raise InputError("its index is damaged; export it again")
+        for start, size, kind in ENTRY.iter_unpack(entries):
+            if kind and size > INLINE_BYTES:
+                yield start
+        position = previous
