@@ -4,11 +4,11 @@ import logging
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, get_args
+from typing import Any
 
 from pydantic import ValidationError
 
-from monai_ext.data.datalist import Entry, Split, describe_invalid, lesion_name
+from monai_ext.data.datalist import Entry, describe_invalid, lesion_name
 from monai_ext.io.guards import LARGEST_SHAPE
 from monai_ext.io.source import FORMAT_BY_SUFFIX
 from monai_ext.io.tables import (
@@ -52,12 +52,12 @@ SPLIT_SYNONYMS = {
 TELLTALES = {
     "'axial_um', 'lateral_um' or 'bscan_um'": (r"spacing|resolution|(pixel|voxel).?size", "(?!)"),
     "'bscans' (counted from 0) or bscans_CLASS": (
-        rf"b.?scan|slice|frame|({'|'.join(GRADED_WORDS)})(?!.(by|on|at)\b)",
-        r"(?!\d+-\d+-|\d+,\d+$)\d{1,3}([\s,;–-]+\d{1,3})+",
+        rf"b.?scan|slice|frame|section|({'|'.join(GRADED_WORDS)})(?!.(by|on|at)\b)",
+        r"all|(?!\d+-\d+-|\d+,\d+$)\d{1,3}([\s,;–-]+\d{1,3})+",  # No dates or decimals.
     ),
     "'split' or 'fold'": (
         r"split|partition|(^|[\W_])fold(?!er)",
-        "|".join([*get_args(Split), *SPLIT_SYNONYMS]),
+        "train(ing)?|validation",
     ),
     "'boundaries', 'boundary_names', mask_CLASS or values_CLASS": (
         r"boundar|mask|^values?\b",

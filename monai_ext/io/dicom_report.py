@@ -91,7 +91,7 @@ def _thickness_groups(measured: Measured) -> Iterator[Group]:
     for layer, mean_um in measured["mean_thickness_um"].items():
         thickness = dicom_codes.THICKNESSES.get(layer) or private_code(f"{layer} thickness")
         grid = dicom_codes.MACULAR_GRID if layer == RETINA else {}
-        by_field = {None: mean_um, **measured["etdrs_thickness_um"].get(layer, {})}
+        by_field = {"": mean_um, **measured["etdrs_thickness_um"].get(layer, {})}
         values = [
             sr.Measurement(
                 grid.get(field, thickness),

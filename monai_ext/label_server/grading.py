@@ -62,7 +62,7 @@ def grade(
 
 
 def _on_bscans(mask: np.ndarray) -> np.ndarray:
-    return mask.any(axis=(0, 1))
+    return np.asarray(mask.any(axis=(0, 1)))
 
 
 def _changed_lesions(

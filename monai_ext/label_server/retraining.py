@@ -4,13 +4,12 @@ from pathlib import Path
 from statistics import fmean
 
 from ignite.engine import Engine, Events
-from monai.bundle.workflows import ConfigWorkflow
 from pydantic import BaseModel, ConfigDict, Field
 
 from monai_ext.data.datalist import Entry, write_entries
 from monai_ext.engines.evaluator import CaseEvaluator
 from monai_ext.errors import InputError
-from monai_ext.inference.bundles import build, load_trained
+from monai_ext.inference.bundles import build, load_trained, load_workflow
 from monai_ext.io.reading import read_scan
 from monai_ext.label_server.saved_labels import SavedLabels
 from monai_ext.label_server.served_model import OUTCOME, Outcome, Run, ServedModel
@@ -53,9 +52,9 @@ def retrain(model: ServedModel, labels: SavedLabels, options: TrainingOptions) -
         outcome.epoch = trainer.state.epoch
         outcome.write(folder / OUTCOME)
 
-    workflow = ConfigWorkflow(
-        config_file=[str(bundle / "configs" / name) for name in CONFIGS],
-        workflow_type="train",
+    workflow = load_workflow(
+        bundle,
+        *CONFIGS,
         datalist=datalist,
         lesions=dict(model.scheme.lesions),  # An earlier run may have left out an ungraded class.
         output_dir=folder,
