@@ -19,9 +19,7 @@ INVALID_PIXELS = Flag("invalid_pixels", "{count} pixels were not finite and coun
 INTENSITY_STRETCHED = Flag(
     "intensity_stretched", "The pixels had no usual range and were stretched."
 )
-LINEAR_INTENSITY = Flag(
-    "linear_intensity", "The pixels were linear, so their fourth root was taken."
-)
+LINEAR_INTENSITY = Flag("linear_intensity", "The pixels were linear, so their logarithm was taken.")
 IMAGES_SKIPPED = Flag("images_skipped", "{count} other images in the folder were left out.")
 
 EYE_OVERRIDDEN = Flag("eye_overridden", "The file says {stated}, but {given} was given.")
@@ -39,6 +37,14 @@ SIDES_CONFLICT = Flag(
     "neither was believed.",
     scope="raster",
 )
+PATTERN_FROM_CONTENT = {
+    pattern: Flag("pattern_from_content", wording)
+    for pattern, wording in {
+        "radial": "The B-scans all cross in their middle, like the spokes of a radial scan.",
+        "repeated": "The B-scans show the same places again and again. Export one of each.",
+        "unrelated": "The B-scans are too unlike to be one eye's, in order. Give each on its own.",
+    }.items()
+}
 BSCANS_REORDERED = Flag("bscans_reordered", "The B-scans were put in order of their positions.")
 BSCANS_MISSING = Flag(
     "bscans_missing",

@@ -1,4 +1,4 @@
-"""Tell which of a folder's images are the B-scans of one volume, from their names and sizes."""
+"""Tell which of a folder's images are the B-scans of one volume, by name, size and likeness."""
 
 import re
 from collections import Counter, defaultdict
@@ -6,14 +6,20 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from monai_ext.errors import InputError
 from monai_ext.io.guards import naming_failures
-from monai_ext.io.images import image_shape
+from monai_ext.io.images import image_shape, read_image_files
+from monai_ext.io.intensity import to_display
+from monai_ext.io.likeness import SOME, are_near, pattern_of
 
 NUMBER = re.compile(r"([0-9]+)")
 # Numbers further apart than this, on average, are identifiers and not a count of B-scans.
 MAX_MEAN_STEP = 10
 MIN_SHARE_OF_ONE_SIZE = 2 / 3
+# A glance at this many images settles most volumes, and a longer look the rest.
+GLANCE, LOOK = 3, 24
 
 Shape = tuple[int, int, int]
 
@@ -40,7 +46,7 @@ def natural_key(path: Path) -> tuple[list[str | int], str]:
 
 
 def sort_images(files: Sequence[Path]) -> SortedImages:
-    """Images of one size whose names differ in a running number are a volume.
+    """Images of one size whose names differ in a running number are a volume, unless unrelated.
 
     An unreadable image stays in its volume, which then fails instead of losing a B-scan.
     """
@@ -51,15 +57,36 @@ def sort_images(files: Sequence[Path]) -> SortedImages:
         sizes = Counter(shapes[file] for file in numbered.values() if shapes[file])
         usual, count = sizes.most_common(1)[0] if sizes else (None, 0)
         kept = {n: file for n, file in sorted(numbered.items()) if shapes[file] in (usual, None)}
-        if len(kept) > 1 and count >= MIN_SHARE_OF_ONE_SIZE * sizes.total():
+        if (
+            len(kept) > 1
+            and count >= MIN_SHARE_OF_ONE_SIZE * sizes.total()
+            and not _are_unrelated(list(kept.values()))
+        ):
             series.append(ImageSeries(tuple(kept.values()), tuple(kept)))
             series_shapes.add(usual)
     in_series = {file for found in series for file in found.files}
     others = [file for file in files if file not in in_series]
     if len(others) > len(in_series):  # A folder of separate scans, in which nothing is a stray.
-        return SortedImages(series, others, [])
+        # A short run of numbers there counts a patient's pictures.
+        short = [file for found in series if len(found.files) < SOME for file in found.files]
+        return SortedImages(
+            [found for found in series if len(found.files) >= SOME], others + short, []
+        )
     singles = [file for file in others if file in stacks or shapes[file] in series_shapes]
     return SortedImages(series, singles, [file for file in others if file not in singles])
+
+
+def _are_unrelated(files: Sequence[Path]) -> bool:
+    """Whether images plainly show different eyes, going by those in the middle."""
+
+    def middle(count: int) -> np.ndarray:
+        start = max(0, (len(files) - count) // 2)
+        return to_display(read_image_files(files[start : start + count]))[0]
+
+    try:
+        return not are_near(middle(GLANCE)) and pattern_of(middle(LOOK)) == "unrelated"
+    except InputError:
+        return False
 
 
 def _numbered_runs(files: Sequence[Path]) -> Iterator[dict[int, Path]]:

@@ -7,6 +7,7 @@ import numpy as np
 from monai_ext.errors import InputError
 from monai_ext.flags import Flag
 from monai_ext.flags.scans import INTENSITY_STRETCHED, INVALID_PIXELS, LINEAR_INTENSITY
+from monai_ext.io.reflectivity import to_picture
 
 # Spectralis marks pixels outside the image with the largest float32.
 INVALID_ABOVE = np.float32(1e30)
@@ -35,11 +36,6 @@ def to_grey(pixels: np.ndarray) -> np.ndarray:
             "in greyscale"
         )
     return pixels[..., 1]
-
-
-def linear_to_display(reflectivity: np.ndarray) -> np.ndarray:
-    """Show linear reflectivity from 0 to 1 as Spectralis does: 255 times its fourth root."""
-    return _convert(reflectivity, lambda bscan: 255 * np.sqrt(np.sqrt(bscan.clip(min=0))))
 
 
 def to_display(bscans: np.ndarray) -> tuple[np.ndarray, tuple[Flag, ...]]:
@@ -71,7 +67,7 @@ def to_display(bscans: np.ndarray) -> tuple[np.ndarray, tuple[Flag, ...]]:
         return _convert(bscans, lambda bscan: (bscan - low) * gain), flags
     if high <= 1.5 and _is_linear(bscans):
         flags += (LINEAR_INTENSITY,)
-        return linear_to_display(bscans), flags
+        return _convert(bscans, to_picture), flags
     if high <= 1.5:
         return _convert(bscans, lambda bscan: bscan * 255), flags
     if high < 320:  # Resampling overshoots 255.

@@ -7,10 +7,11 @@ import numpy as np
 
 from monai_ext.errors import InputError
 from monai_ext.flags import Flag
-from monai_ext.flags.scans import OPTIC_DISC_SCAN
+from monai_ext.flags.scans import OPTIC_DISC_SCAN, PATTERN_FROM_CONTENT
 from monai_ext.geometry import Eye, Geometry, Spacing
 from monai_ext.io.given import apply_given
 from monai_ext.io.intensity import to_display
+from monai_ext.io.likeness import FEW, pattern_of
 from monai_ext.io.scan_lines import describe_gaps
 from monai_ext.io.source import StoredScan
 from monai_ext.io.spacing import check_file_spacing
@@ -54,9 +55,18 @@ def settle(
 
 
 def _with_pattern(geometry: Geometry, bscans: np.ndarray) -> Geometry:
-    if len(bscans) == 1 and geometry.pattern == "raster":
+    """Readers say raster unless they know better, so ask the content where nothing bears it out."""
+    if geometry.pattern != "raster":
+        return geometry
+    if len(bscans) == 1:
         return replace(geometry, pattern="line")
-    return geometry
+    known_layout = geometry.first_bscan or geometry.spacing_origin == "nominal"
+    said_to_be_sparse = geometry.spacing.bscan_um and len(bscans) <= FEW
+    if known_layout or said_to_be_sparse or (pattern := pattern_of(bscans)) == "raster":
+        return geometry
+    return replace(
+        geometry, pattern=pattern, flags=(*geometry.flags, PATTERN_FROM_CONTENT[pattern])
+    )
 
 
 def _with_gaps(geometry: Geometry, offsets: np.ndarray) -> Geometry:
