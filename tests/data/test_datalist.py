@@ -220,7 +220,7 @@ def test_both_hcms_formats_are_one_based(tmp_path):
     points[5, 1, 0] = 0
     cells = np.empty((3, 11), dtype=object)
     for bscan, column in np.ndindex(cells.shape):
-        x = np.array([0, 13, 25, 39] if column not in (2, 10) else [], dtype=int)
+        x = np.array([0, 13, 26, 39] if column not in (2, 10) else [], dtype=int)
         surface = min(column - (column > 2), 8)
         cells[bscan, column] = np.column_stack([x, expected[surface, x, bscan]]) + 1
     savemat(tmp_path / "dense.mat", {"bd_pts": points})

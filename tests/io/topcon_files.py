@@ -43,7 +43,9 @@ def write_topcon(path, image, mode=2, eye=0, fixation=2, last_first=True, **repl
     for name, rows in zip(
         (b"RETINA_1", b"RETINA_4"), device_rows(image.shape).values(), strict=True
     ):
-        heights = np.nan_to_num(height - rows.T, nan=-1).astype("<i2")[:: -1 if last_first else 1]
+        heights = np.nan_to_num(height - 1 - rows.T, nan=-1).astype("<i2")[
+            :: -1 if last_first else 1
+        ]
         header = struct.pack("<20sH3I", name, 0, width, depth, heights.nbytes)
         listed.append(("CONTOUR_INFO", header + heights.tobytes() + bytes(32)))
     body = b"".join(

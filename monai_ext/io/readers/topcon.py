@@ -166,7 +166,7 @@ def _read_contours(chunks: Chunks, bscans: np.ndarray) -> dict[str, np.ndarray]:
                 heights = np.frombuffer(
                     stored, "<f8" if in_doubles else "<u2", count * width, CONTOUR.size
                 )
-                rows = height - heights.reshape(count, width).astype(float)
+                rows = height - 1 - heights.reshape(count, width).astype(float)
                 contours[CONTOUR_NAMES[text(name)]] = rows
     orders = (
         usable_rows({name: rows[::step][:depth].T for name, rows in contours.items()}, height)
