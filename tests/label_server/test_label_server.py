@@ -137,7 +137,7 @@ def test_results_equal_the_commands_and_overlay_the_served_scan(server, model, t
         (path := server.root / "download.nrrd").write_bytes(download.content)
         np.testing.assert_array_equal(voxels(sitk.ReadImage(path)), server.eyes[name].scan.image)
         assert_same_place(result, sitk.ReadImage(path))
-        assert result.GetDirection() == (1, 0, 0, 0, 1, 0, 0, 0, 1)
+        np.testing.assert_allclose(result.GetDirection(), np.eye(3).ravel())
 
 
 def test_the_loop(server):
