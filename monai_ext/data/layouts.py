@@ -1,12 +1,15 @@
 """Data list entries from folders: public sets as they are distributed, or scans beside labels."""
 
+import logging
 import re
 from pathlib import Path
 
 from monai_ext.data.datalist import BoundaryEntry, Entry, MaskEntry, lesion_name
 from monai_ext.errors import InputError
-from monai_ext.io.discovery import find_scans
+from monai_ext.io.discovery import discover
 from monai_ext.io.source import split_suffix
+
+logger = logging.getLogger(__name__)
 
 RETOUCH_VALUES = {"IRF": 1, "SRF": 2, "PED": 3}
 
@@ -59,10 +62,15 @@ def _scans_and_labels(folder: Path) -> list[Entry]:
         return []
     unclaimed = {path for path in labels.rglob("*") if _label_name(path)}
     entries = []
-    for source in find_scans([scans]):
+    sources, passed_over = discover([scans])
+    for path, reason in passed_over:
+        logger.warning("%s: passed over: %s", path, reason)
+    for source in sources:
         place = source.path.relative_to(scans).parent / split_suffix(source.path)[0]
-        own = {_label_name(path): path for path in sorted((labels / place).glob("*"))}
-        own.pop("", None)
+        own: dict[str, Path] = {}
+        for path in filter(_label_name, sorted((labels / place).glob("*"))):
+            if (first := own.setdefault(_label_name(path), path)) != path:
+                raise InputError(f"{path}: {first.name} beside it is the same label; remove one")
         unclaimed -= set(own.values())
         drawn = own.pop("boundaries", None)
         entry = Entry(
@@ -80,6 +88,6 @@ def _scans_and_labels(folder: Path) -> list[Entry]:
 
 def _label_name(path: Path) -> str:
     """A label file's name without its extension; empty for any other file."""
-    stem, suffix = (path.stem, ".npz") if path.suffix == ".npz" else split_suffix(path)
+    stem, suffix = split_suffix(path)
     name = "boundaries" if stem.lower() == "boundaries" else lesion_name(stem)
     return name if suffix and not stem.startswith(".") else ""

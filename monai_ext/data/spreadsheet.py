@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from monai_ext.data.datalist import Entry, describe_invalid, lesion_name
 from monai_ext.io.guards import LARGEST_SHAPE
-from monai_ext.io.source import FORMAT_BY_SUFFIX
+from monai_ext.io.readers import FORMAT_BY_SUFFIX
 from monai_ext.io.tables import (
     BLANKS,
     SCAN_COLUMNS,
@@ -61,7 +61,7 @@ TELLTALES = {
     ),
     "'boundaries', 'boundary_names', mask_CLASS or values_CLASS": (
         r"boundar|mask|^values?\b",
-        rf".+({'|'.join(map(re.escape, ('.npz', *FORMAT_BY_SUFFIX)))})",
+        rf".+({'|'.join(map(re.escape, FORMAT_BY_SUFFIX))})",
     ),
 }
 

@@ -110,6 +110,8 @@ def _describe(app: "RetinaApp") -> str:
             lines.append(f"{name} is the model trained here, {model.bundle}")
     if unreadable := sum(bool(source.problem) for source in studies.sources.values()):
         lines.append(f"{unreadable} scans cannot be read; 'retinaseg segment' says why")
+    if studies.passed_over:
+        lines.append(f"{len(studies.passed_over)} files are no scans; 'retinaseg inspect' says why")
     if orphans := labels.orphans():
         lines.append(f"{len(orphans)} saved labels are unused: their scans were renamed or changed")
     return "\n".join(lines)

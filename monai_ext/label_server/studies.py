@@ -6,8 +6,9 @@ from pathlib import Path
 
 from monai_ext.cohort.provenance import source_sha256
 from monai_ext.errors import InputError
-from monai_ext.io.discovery import find_scans
+from monai_ext.io.discovery import discover
 from monai_ext.io.source import ScanSource
+from monai_ext.io.tables import patient_key
 
 
 class Studies:
@@ -15,7 +16,8 @@ class Studies:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.sources = {source.name: source for source in find_scans([folder])}
+        sources, self.passed_over = discover([folder])
+        self.sources = {source.name: source for source in sources}
 
     def source(self, name: object) -> ScanSource:
         """The scan that a request names."""
@@ -27,7 +29,7 @@ class Studies:
 
     def patient(self, source: ScanSource) -> str:
         """The entry of the studies folder that is the scan or holds it."""
-        return next(iter(source.path.relative_to(self.folder).parts), self.folder.name)
+        return patient_key(next(iter(source.path.relative_to(self.folder).parts), self.folder.name))
 
 
 def stamp(source: ScanSource) -> str:

@@ -179,6 +179,9 @@ def test_labels_of_another_shape_or_without_a_scan_are_refused(lab):
     write_label_map(lab / "labels/a/od/fluid.nii.gz", SCAN.image[:50] * 0, SCAN.geometry)
     with pytest.raises(InputError, match=r"fluid\.nii\.gz"):
         build_datalist([lab], lab / "datalist.json", scheme=SCHEME)
+    (lab / "labels/a/od/Fluid.png").touch()
+    with pytest.raises(InputError, match="is the same label"):
+        read_folder(lab)
     (lab / "labels/a/od").rename(lab / "labels/a/os")
     with pytest.raises(InputError, match="no scan has"):
         read_folder(lab)
