@@ -40,6 +40,7 @@ SIDES_CONFLICT = Flag(
 PATTERN_FROM_CONTENT = {
     pattern: Flag("pattern_from_content", wording)
     for pattern, wording in {
+        "circle": "The picture ends where it starts, like a circle scan.",
         "radial": "The B-scans all cross in their middle, like the spokes of a radial scan.",
         "repeated": "The B-scans show the same places again and again. Export one of each.",
         "unrelated": "The B-scans are too unlike to be one eye's, in order. Give each on its own.",

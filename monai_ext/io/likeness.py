@@ -1,7 +1,7 @@
 """Tell from their likeness to each other how B-scans lie, where no header says.
 
 In a raster, neighbours are most alike and the likeness fades with distance. Repeats bring it back,
-radial B-scans all share their middle, and the B-scans of different eyes have no order. Every limit
+radial B-scans all share their middle, a circle ends where it starts, and the B-scans of different eyes have no order. Every limit
 leans towards the raster: when in doubt, B-scans are what they are usually.
 """
 
@@ -10,6 +10,7 @@ from scipy import fft, ndimage
 
 from monai_ext.appearance import find_signal, imaged_rows_of, strip_profiles
 from monai_ext.geometry import Pattern
+from monai_ext.margins import remove_margins
 
 # Coarser pictures show too little to tell.
 SMALLEST_SIDE = 64
@@ -27,6 +28,10 @@ SAME_LINE = 0.003
 MAX_REPEATS, REPEAT_RATIO, RETURN_RATIO = 16, 0.33, 0.4
 # Of the middle to the rest, and of the first B-scan to the mirrored last against neighbours.
 MIN_SPOKES, HUB_RATIO, CLOSURE_RATIO = 6, 0.6, 3.0
+
+# The two ends of a circle differ clearly less than A-scans that lie this share of the width apart,
+# and about as little as those at an eighth of that distance.
+SEAM_RATIO, SEAM_REACH, MIN_SEAM_CONTRAST = 1.12, 1 / 16, 1.5
 
 
 class Likeness:
@@ -80,7 +85,11 @@ def are_near(bscans: np.ndarray) -> bool:
 
 
 def pattern_of(bscans: np.ndarray) -> Pattern:
-    """The pattern that several B-scans ``(D, H, W)`` uint8 show."""
+    """The pattern that B-scans ``(D, H, W)`` uint8 show."""
+    if all(_is_closed(bscan) for bscan in bscans):
+        return "circle"
+    if len(bscans) == 1:
+        return "line"
     likeness = Likeness(bscans)
     neighbours = likeness.as_wholes(*likeness.pairs(1, None))
     if not neighbours.size:
@@ -101,6 +110,24 @@ def pattern_of(bscans: np.ndarray) -> Pattern:
     if returns or _stands_still(likeness):
         return "repeated"
     return "radial" if _has_hub(likeness, step) else "raster"
+
+
+def _is_closed(bscan: np.ndarray) -> bool:
+    """Whether the last A-scan of a B-scan ``(H, W)`` runs on into its first."""
+    if min(bscan.shape) < 2 * SMALLEST_SIDE:
+        return False
+    reach = round(SEAM_REACH * bscan.shape[1])
+    picture = remove_margins(bscan).astype(np.float32)
+    ends = ndimage.gaussian_filter1d(
+        np.stack([picture[:, :reach], picture[:, : -reach - 1 : -1]]), 1.5, axis=1
+    )
+    if ends[..., 0].std(axis=1).min() <= ends.std() / 2:
+        return False  # Blank ends match too.
+    seam = np.linalg.norm(ends[0, :, 0] - ends[1, :, 0])
+    lag = reach // 8
+    near = np.linalg.norm(ends[..., lag:] - ends[..., :-lag], axis=1).mean()
+    apart = np.linalg.norm(ends[..., 0] - ends[..., -1], axis=1).mean()
+    return bool(seam < SEAM_RATIO * near and MIN_SEAM_CONTRAST * seam < apart)
 
 
 def _stands_still(likeness: Likeness) -> bool:

@@ -58,15 +58,13 @@ def _with_pattern(geometry: Geometry, bscans: np.ndarray) -> Geometry:
     """Readers say raster unless they know better, so ask the content where nothing bears it out."""
     if geometry.pattern != "raster":
         return geometry
-    if len(bscans) == 1:
-        return replace(geometry, pattern="line")
     known_layout = geometry.first_bscan or geometry.spacing_origin == "nominal"
-    said_to_be_sparse = geometry.spacing.bscan_um and len(bscans) <= FEW
-    if known_layout or said_to_be_sparse or (pattern := pattern_of(bscans)) == "raster":
-        return geometry
-    return replace(
-        geometry, pattern=pattern, flags=(*geometry.flags, PATTERN_FROM_CONTENT[pattern])
-    )
+    said_to_be_sparse = geometry.spacing.bscan_um and 1 < len(bscans) <= FEW
+    if known_layout or said_to_be_sparse:
+        return replace(geometry, pattern="raster" if len(bscans) > 1 else "line")
+    pattern = pattern_of(bscans)
+    flags = (PATTERN_FROM_CONTENT[pattern],) if pattern in PATTERN_FROM_CONTENT else ()
+    return replace(geometry, pattern=pattern, flags=geometry.flags + flags)
 
 
 def _with_gaps(geometry: Geometry, offsets: np.ndarray) -> Geometry:
