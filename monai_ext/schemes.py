@@ -69,9 +69,9 @@ class LabelScheme:
 
     @property
     def channel_names(self) -> list[str]:
-        """What each channel of the network's output is."""
-        regions = ["vitreous", *self.layer_labels, "choroid"] if self.boundaries else ["background"]
-        return [*regions, *self.lesions]
+        """What each channel of the network's output is. The vitreous is background."""
+        regions = [*self.layer_labels, "choroid"] if self.boundaries else []
+        return ["background", *regions, *self.lesions]
 
     @property
     def layer_labels(self) -> dict[str, int]:

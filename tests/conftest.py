@@ -11,3 +11,9 @@ def real_data():
     if not folder:
         pytest.skip("set RETINASEG_TEST_DATA to test on real scans")
     return Path(folder)
+
+
+@pytest.fixture(scope="session")
+def store(tmp_path_factory):
+    """One MLflow store for all runs, since making one takes seconds."""
+    return f"sqlite:///{tmp_path_factory.mktemp('store') / 'mlflow.db'}"

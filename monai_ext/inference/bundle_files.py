@@ -66,7 +66,7 @@ def data_format(metadata: Config, scheme: LabelScheme) -> dict[str, Any]:
         channels = {str(index): name for index, name in enumerate(names)}
         return spec | {"num_channels": len(names), "channel_def": channels}
 
-    formats, names = metadata["network_data_format"], ["background", *scheme.channel_names[1:]]
+    formats, names = metadata["network_data_format"], scheme.channel_names
     outputs = formats["outputs"] | {"pred": with_channels(formats["outputs"]["pred"], names)}
     final = dict(formats.get("post_processed_outputs", {}))
     for key in final.keys() & {"pred_rows", "pred_spread"}:

@@ -8,6 +8,7 @@ from torch.nn import functional
 
 from monai_ext.networks.backbones import Backbone, conv_block
 from monai_ext.networks.decoding import expected_rows
+from monai_ext.networks.wrapped_backbone import WrappedBackbone
 from monai_ext.schemes import LabelScheme
 from monai_ext.topology import TopologyEngine
 
@@ -35,17 +36,18 @@ class SDRetinaNet(nn.Module):
     """Boundaries and lesions of B-scans ``(N, 1, H, W)`` of any size.
 
     Args:
+        backbone: A `Backbone`, or any network that a `WrappedBackbone` takes.
         head_channels: The width of a hidden 3×3 convolution in each head, or 0 for none.
     """
 
-    def __init__(self, *, backbone: Backbone, scheme: LabelScheme, head_channels: int = 0) -> None:
+    def __init__(self, *, backbone: nn.Module, scheme: LabelScheme, head_channels: int = 0) -> None:
         super().__init__()
-        self.backbone = backbone
+        self.backbone = backbone if isinstance(backbone, Backbone) else WrappedBackbone(backbone)
         self.boundary_count = len(scheme.boundaries)
         self.boundary_head = self._head(self.boundary_count, head_channels)
         self.lesion_head = self._head(1 + len(scheme.lesions), head_channels)
         bias = self.lesion_head.get_parameter("output.bias")
-        nn.init.constant_(bias[: backbone.row_stride], BACKGROUND_HEAD_START)
+        nn.init.constant_(bias[: self.backbone.row_stride], BACKGROUND_HEAD_START)
         self.engine = TopologyEngine(scheme)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 

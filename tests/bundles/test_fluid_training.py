@@ -19,14 +19,14 @@ def outside_the_checkout(tmp_path, monkeypatch):
 
 
 @pytest.fixture(scope="module")
-def start(tmp_path_factory):
+def start(store, tmp_path_factory):
     shared = tmp_path_factory.mktemp("shared")
 
     def start(folder, *overlays, configs=CONFIGS, **overrides):
         settings = {
             "output_dir": str(folder),
             "cache_dir": str(shared / "cache"),
-            "tracking_uri": f"sqlite:///{shared / 'mlflow.db'}",
+            "tracking_uri": store,
             "simulated_shape": [128, 64, 4],
             "simulated_spacing_um": [15, 60, 200],
             "working_spacing_um": [15, 60],

@@ -15,68 +15,11 @@ import pytest
 import torch
 from ignite.engine import Events
 from mlflow import MlflowClient
-from monai.bundle import create_workflow
 
 from monai_ext.engines.tracking_store import store_uri
-from monai_ext.errors import InputError, find_input_error
-from monai_ext.inference.bundles import find_bundle, load_segmenter
+from monai_ext.inference.bundles import load_segmenter
 from monai_ext.schemes import BOUNDARY_NAMES
-
-CONFIGS = find_bundle("sd_retinanet") / "configs"
-TINY_NETWORK = {
-    "network_def#backbone#channels": [16, 16, 24],
-    "network_def#backbone#depths": [0, 1, 1],
-    "working_spacing_um": [15, 125],
-}
-
-
-def eyes(count, first_seed, **options):
-    shape = {"shape": [128, 48, 4], "spacing_um": [15, 125, 400]}
-    target = "monai_ext.data.phantom.simulated_cases"
-    return {"_target_": target, "count": count, "first_seed": first_seed, **shape, **options}
-
-
-@pytest.fixture(scope="module")
-def store(tmp_path_factory):
-    return f"sqlite:///{tmp_path_factory.mktemp('store') / 'mlflow.db'}"
-
-
-@pytest.fixture
-def start(store, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-
-    def start(name, *overlays, configs=CONFIGS, network=TINY_NETWORK, **overrides):
-        settings = {
-            "output_dir": str(tmp_path / name),
-            "tracking_uri": store,
-            "labelled": eyes(6, 0),
-            "unlabelled": eyes(2, 50, labelled=False),
-            "train_cases": "$@labelled + @unlabelled",
-            "val_cases": eyes(2, 90),
-            "affine#size": [96, 48],
-            "streams": {"layers": 3, "unlabelled": 1},
-            "epochs": 3,
-            "steps_per_epoch": 2,
-            "val_interval": 1,
-            "device": "cpu",
-        }
-        files = [str(configs / file) for file in ("train.json", *overlays)]
-        return create_workflow(config_file=files, **settings | network | overrides)
-
-    return start
-
-
-def tracked(store, folder, experiment="sd_retinanet"):
-    client = MlflowClient(store)
-    runs = client.search_runs([client.get_experiment_by_name(experiment).experiment_id])
-    (run,) = [run for run in runs if run.data.tags["output_dir"] == str(folder)]
-    return client, run
-
-
-def failure(action):
-    with pytest.raises((InputError, RuntimeError)) as caught:
-        action()
-    return str(find_input_error(caught.value))
+from tests.bundles.tiny_runs import eyes, failure, interrupt, tracked
 
 
 def test_the_model_learns_is_tracked_and_becomes_a_bundle(start, store, tmp_path):
@@ -155,9 +98,6 @@ def test_a_remote_tracking_server_gets_the_run_and_its_pictures(start, server, t
 
 
 def test_a_run_stopped_while_its_store_is_made_starts_again(start, tmp_path, monkeypatch):
-    def interrupt(*_):
-        raise KeyboardInterrupt
-
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr("mlflow.store.db.utils._upgrade_db", interrupt)
         start("run", epochs=1, tracking_uri=None).run()

@@ -14,7 +14,7 @@ from monai_ext.experiments.protocol import SHIPPED, merge_overlays, read_protoco
 from monai_ext.experiments.runner import run_experiment
 from monai_ext.inference.bundles import build, find_bundle, load_segmenter
 from monai_ext.inference.workflow import check_settings
-from tests.bundles.test_sd_training import TINY_NETWORK, eyes
+from tests.bundles.tiny_runs import TINY_NETWORK, eyes
 
 TINY = {"train_cases": eyes(3, 0), "val_cases": [], "epochs": 2, "steps_per_epoch": 1}
 
