@@ -18,7 +18,7 @@ def write_cirrus(path: Path, image: np.ndarray) -> Path:
 
 FORMATS = {**WRITERS, "PNG folder": write_folder, "a.img": write_cirrus}
 # Making the largest scan in these formats would take many minutes.
-SLOW_TO_WRITE = ("jpeg2000.dcm", "a.e2e", "PNG folder")
+SLOW_TO_WRITE = ("jpeg2000.dcm", "a.fda", "a.e2e", "PNG folder")
 
 
 def reading_seconds(inputs: Inputs, name: str, size: str) -> float | str:

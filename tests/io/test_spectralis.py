@@ -6,6 +6,7 @@ import pytest
 
 from monai_ext.io.discovery import discover, find_scans
 from monai_ext.io.readers import read_stored
+from monai_ext.io.readers.spectralis_e2e import register_labels
 from monai_ext.io.reading import read_scan
 from tests.io.oct_files import WRITERS, codes, refusal
 from tests.io.sample import FUNDUS, SPACING_UM, device_rows, raster_lines, retina, star_lines
@@ -121,6 +122,7 @@ def test_e2e_registration_moves_the_pixels_and_the_devices_boundaries_alike(tmp_
     )
     assert np.array_equal(shifted.image[:-3, :-5], IMAGE[3:, 5:])
     assert not shifted.image[-3:].any()
+    assert np.array_equal(register_labels(*find_scans([tmp_path]), IMAGE), shifted.image)
     assert np.array_equal(shifted.device_rows["BM"][:-5], device_rows(IMAGE.shape)["BM"][5:] - 3)
     # The band falls by 0.06 rows an A-scan, which this shear undoes.
     level = read_scan(
@@ -147,6 +149,16 @@ def test_a_bad_index_entry_costs_only_its_own_bscan(tmp_path, astray):
     assert np.array_equal(scan.image, IMAGE[..., [0, 1, 3, 4]])
     assert scan.geometry.bscan_positions_um == pytest.approx((0, 120, 360, 480), rel=1e-3)
     assert {"series_incomplete", "bscans_missing"} < codes(scan)
+
+
+def test_an_e2e_may_lack_its_last_records_but_no_pixels(tmp_path):
+    records = e2e_series(LINE, "R")
+    path = write_e2e(tmp_path / "a.e2e", [*records, (-1, 62, bytes(32))])
+    content = path.read_bytes()
+    path.write_bytes(content[: content.rindex(b"MDbData")])
+    assert np.array_equal(read_scan(path).image, LINE)
+    path.write_bytes(content[: content.index(b"MDbData", content.index(b"\x14\x27\0\0", 850))])
+    assert "cut short" in refusal(path)
 
 
 def test_an_e2e_index_that_loops_is_refused(tmp_path):

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import BinaryIO, NamedTuple
 
 from monai_ext.errors import InputError
-from monai_ext.io.readers.fields import read_at
+from monai_ext.io.readers.fields import check_length, read_at
 
 WRAPPER = b"E2EMultipleVolumeFile"
 WRAPPER_BYTES = 64
@@ -21,6 +21,7 @@ RECORD = struct.Struct("<7s 17x I 4x 4i 4x I 4x")
 # A value of up to this size stands in its entry, in place of a position.
 INLINE_BYTES = 4
 NONE = -1
+IMAGE = 0x4000_0000
 
 
 class Owner(NamedTuple):
@@ -45,20 +46,24 @@ def read_index(file: BinaryIO) -> dict[Owner, list[Record]]:
     base = WRAPPER_BYTES if file.read(len(WRAPPER)) == WRAPPER else 0
     length = file.seek(0, os.SEEK_END)
     records: dict[Owner, list[Record]] = defaultdict(list)
-    end = 0
-    for position in sorted({base + position for position in _positions(file, base, length)}):
-        # Records follow each other, so one that should begin here and does not was cut off.
-        if position + RECORD.size > length and position != end:
+    end, beyond = 0, {}
+    for position, kind in sorted(dict(_entries(file, base, length)).items()):
+        if position + RECORD.size > length:
+            beyond[position] = kind
             continue
         mark, size, *owner, bscan, kind = RECORD.unpack(read_at(file, position, RECORD.size))
         if mark == b"MDbData":
             end = position + RECORD.size + size
-            read_at(file, end, 0)
+            check_length(file, end)
             records[Owner(*owner)].append(Record(kind, bscan, position + RECORD.size, size))
+    # Records follow each other, so an absent one that should come next was cut off.
+    if end in beyond and IMAGE in beyond.values():
+        check_length(file, max(beyond) + RECORD.size)
     return dict(records)
 
 
-def _positions(file: BinaryIO, base: int, length: int) -> Iterator[int]:
+def _entries(file: BinaryIO, base: int, length: int) -> Iterator[tuple[int, int]]:
+    """The position in the file and the type of each record that the index lists."""
     mark, position = FILE_HEADER.unpack(read_at(file, base, FILE_HEADER.size))
     if mark != b"CMDb":
         raise InputError("is not a Heidelberg E2E file; export it again")
@@ -71,5 +76,5 @@ def _positions(file: BinaryIO, base: int, length: int) -> Iterator[int]:
             raise InputError("its index is damaged; export it again")
         for start, size, kind in ENTRY.iter_unpack(entries):
             if kind and size > INLINE_BYTES:
-                yield start
+                yield base + start, kind
         position = previous

@@ -14,10 +14,15 @@ WINDOWS_EPOCH = datetime.date(1601, 1, 1)
 WINDOWS_TICKS_A_DAY = 864_000_000_000
 
 
+def check_length(file: BinaryIO, expected_bytes: int) -> None:
+    """Refuse an open file that is shorter than its own fields say."""
+    if (length := file.seek(0, os.SEEK_END)) < expected_bytes:
+        raise InputError(f"is cut short ({length} of {expected_bytes} bytes); copy it again")
+
+
 def read_at(file: BinaryIO, start: int, size: int) -> bytes:
     """Read exactly `size` bytes, without allocating what the file does not have."""
-    if start + size > (length := file.seek(0, os.SEEK_END)):
-        raise InputError(f"is cut short ({length} of {start + size} bytes); copy it again")
+    check_length(file, start + size)
     file.seek(start)
     return file.read(size)
 

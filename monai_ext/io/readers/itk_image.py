@@ -94,7 +94,7 @@ def _read_pixels(reader: Any, shape: list[int]) -> np.ndarray:
     name = reader.GetComponentTypeAsString(reader.GetComponentType())
     kind = "f" if name in ("float", "double") else "u" if name.startswith("unsigned") else "i"
     dtype = f"{kind}{reader.GetComponentSize()}"
-    voxels = np.empty((*shape[::-1], reader.GetNumberOfComponents()), dtype)
+    voxels = np.zeros((*shape[::-1], reader.GetNumberOfComponents()), dtype)
     region = itkImageIORegion(len(shape))
     for axis, length in enumerate(shape):
         region.SetSize(axis, length)

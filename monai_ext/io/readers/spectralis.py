@@ -16,6 +16,7 @@ from monai_ext.volume import Fundus
 # The device's boundaries that we show, in the order of its numbers for them.
 DEVICE_BOUNDARIES = ("ILM", "BM")
 SAME_SPACING = 0.01
+FARTHEST_UM = 1e6
 
 
 class Bscan(NamedTuple):
@@ -48,20 +49,8 @@ def assemble(
     pattern: Pattern | None = None,
     rounded: bool = False,
 ) -> StoredScan:
-    """Put B-scans in order across their raster, and on the fundus.
-
-    Args:
-        pattern: What the file says, unless the lines are to tell.
-        rounded: Whether the lines are given in whole micrometres.
-    """
-    lines = np.array([bscan.line_um for bscan in bscans], dtype=float)
-    circles = [bscan.is_circle for bscan in bscans]
-    if any(circles):
-        pattern = "circle" if all(circles) else "mixed"
-    if pattern:
-        layout = Layout(np.arange(len(bscans)), pattern)
-    else:
-        layout = lay_out(lines[:, 0], lines[:, 1] - lines[:, 0], rounded=rounded)
+    """Put B-scans in order across their raster, and on the fundus. See `lay_out_bscans`."""
+    layout = lay_out_bscans(bscans, pattern=pattern, rounded=rounded)
     ordered = [bscans[index] for index in layout.order]
     pixels = stack_bscans([bscan.pixels for bscan in ordered])
     _, height, width = pixels.shape
@@ -77,8 +66,8 @@ def assemble(
             if len(values) == width:
                 rows[name][:, index] = values
     fundus = None
-    if localiser and not any(circles) and min(localiser.pixel_um) > 0:
-        fundus = Fundus(localiser.pixels, lines[layout.order] / localiser.pixel_um)
+    if localiser and not any(bscan.is_circle for bscan in bscans) and min(localiser.pixel_um) > 0:
+        fundus = Fundus(localiser.pixels, _lines_um(ordered) / localiser.pixel_um)
     return StoredScan(
         pixels,
         replace(layout.geometry(), spacing=spacing),
@@ -86,6 +75,29 @@ def assemble(
         device_rows=usable_rows(rows, height),
         fundus=fundus,
     )
+
+
+def lay_out_bscans(
+    bscans: Sequence[Bscan], *, pattern: Pattern | None = None, rounded: bool = False
+) -> Layout:
+    """Tell the pattern, and a raster's order.
+
+    Args:
+        pattern: What the file says, unless the lines are to tell.
+        rounded: Whether the lines are given in whole micrometres.
+    """
+    circles = [bscan.is_circle for bscan in bscans]
+    if any(circles):
+        pattern = "circle" if all(circles) else "mixed"
+    if pattern:
+        return Layout(np.arange(len(bscans)), pattern)
+    starts, ends = _lines_um(bscans).swapaxes(0, 1)
+    return lay_out(starts, ends - starts, rounded=rounded)
+
+
+def _lines_um(bscans: Sequence[Bscan]) -> np.ndarray:
+    lines = np.array([bscan.line_um for bscan in bscans], dtype=float)
+    return np.where(np.abs(lines) < FARTHEST_UM, lines, np.nan)
 
 
 def _shared(distances_um: Sequence[float]) -> float | None:

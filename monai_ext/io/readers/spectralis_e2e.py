@@ -9,7 +9,6 @@ from enum import IntEnum
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
-from PIL import Image
 
 from monai_ext.examination import Examination
 from monai_ext.flags.formats import E2E_SPACING, SERIES_INCOMPLETE
@@ -17,10 +16,17 @@ from monai_ext.geometry import Eye
 from monai_ext.io.anatomy import region_named
 from monai_ext.io.guards import check_shape
 from monai_ext.io.laterality import eye_named
-from monai_ext.io.readers.e2e_index import NONE, Owner, Record, read_index
+from monai_ext.io.readers.e2e_index import IMAGE, NONE, Owner, Record, read_index
+from monai_ext.io.readers.e2e_registration import Registration
 from monai_ext.io.readers.fields import field, read_at, text, usable_rows, windows_day
 from monai_ext.io.readers.series import one_scan_a_series
-from monai_ext.io.readers.spectralis import DEVICE_BOUNDARIES, Bscan, Localiser, assemble
+from monai_ext.io.readers.spectralis import (
+    DEVICE_BOUNDARIES,
+    Bscan,
+    Localiser,
+    assemble,
+    lay_out_bscans,
+)
 from monai_ext.io.reflectivity import to_picture
 from monai_ext.io.source import ScanSource, StoredScan
 
@@ -38,7 +44,7 @@ class Kind(IntEnum):
     LINE = 10004
     REGISTRATION = 10012
     BOUNDARY = 10019
-    IMAGE = 0x4000_0000
+    IMAGE = IMAGE
 
 
 # Where the records that can name the eye have its letter.
@@ -108,6 +114,22 @@ def read(source: ScanSource) -> StoredScan:
             date=windows_day(field(line, 88, "Q", 0)),
         ),
     )
+
+
+def registrations(source: ScanSource) -> list[Registration]:
+    """What `read` did to each of its B-scans. Version 0.1.0 left them as they are stored."""
+    with source.path.open("rb") as file:
+        index = read_index(file)
+        tomograms = _tomograms(file, index[_series(index)[source.series or 0]])
+        bscans = [_read_bscan(file, tomogram, 1000, 0) for tomogram in tomograms]
+        return [_registration(file, tomograms[at]) for at in lay_out_bscans(bscans).order]
+
+
+def register_labels(source: ScanSource, labels_hwd: np.ndarray) -> np.ndarray:
+    """Move uint8 labels that were drawn on the stored pixels onto those of `read`."""
+    pairs = zip(registrations(source), labels_hwd.transpose(2, 0, 1), strict=True)
+    moved = [registration.move_pixels(labels, labels=True) for registration, labels in pairs]
+    return np.stack(moved).transpose(1, 2, 0)
 
 
 def um_per_degree(focus_dioptres: float, cornea_mm: float = USUAL_CORNEA_MM) -> float:
@@ -206,33 +228,14 @@ def _read_bscan(
         # The header before the rows has had several lengths.
         if field(boundary, 12, "I") == width and len(boundary) >= 16 + 4 * width and number < 2:
             rows[DEVICE_BOUNDARIES[number]] = np.frombuffer(boundary[-4 * width :], "<f4")
+    registration = _registration(file, tomogram)
     pixels = GREY_LEVELS.take(_pixels(file, tomogram.image, tomogram.shape, "<u2"))
-    pixels, rows = _register(pixels, rows, _first(file, tomogram.records, Kind.REGISTRATION))
+    pixels = registration.move_pixels(pixels)
+    rows = {name: registration.move_rows(r) for name, r in usable_rows(rows, len(pixels)).items()}
     line_um = (np.reshape(ends, (2, 2)) + field_degrees / 2) * um_a_degree
     lateral_um = degrees * um_a_degree / width
     return Bscan(pixels, line_um, axial_mm * 1000, lateral_um, line_type == CIRCLE, rows)
 
 
-def _register(
-    pixels: np.ndarray, rows: dict[str, np.ndarray], registration: bytes
-) -> tuple[np.ndarray, dict[str, np.ndarray]]:
-    """Undo the eye's motion. The record says where each shown pixel was stored, from the middle."""
-    height, width = pixels.shape
-    stretch, shift_x, shear, shift_y = (field(registration, at, "f", 0) for at in (4, 12, 28, 36))
-    if not (0.5 < stretch < 2 and abs(shear) < 1 and math.hypot(shift_x, shift_y) < width + height):
-        return pixels, rows
-    middle, slope = width / 2, math.tan(shear)
-    left, top = middle * (1 - stretch) + shift_x, shift_y - slope * middle
-    shown = Image.fromarray(pixels).transform(
-        (width, height),
-        Image.Transform.AFFINE,
-        (stretch, 0, left, slope, 1, top),
-        Image.Resampling.BILINEAR,
-    )
-    columns = np.arange(width) + 0.5
-    moved = {
-        name: np.interp(stretch * columns + left, columns, values, np.nan, np.nan)
-        - (slope * columns + top)
-        for name, values in usable_rows(rows, height).items()
-    }
-    return np.asarray(shown), moved
+def _registration(file: BinaryIO, tomogram: Tomogram) -> Registration:
+    return Registration.parse(_first(file, tomogram.records, Kind.REGISTRATION), tomogram.shape)

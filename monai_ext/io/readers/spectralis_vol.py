@@ -9,9 +9,9 @@ import numpy as np
 
 from monai_ext.examination import Examination
 from monai_ext.geometry import Pattern
-from monai_ext.io.guards import check_complete, check_shape
+from monai_ext.io.guards import check_shape
 from monai_ext.io.laterality import eye_named
-from monai_ext.io.readers.fields import day_after, read_at, text, windows_day
+from monai_ext.io.readers.fields import check_length, day_after, read_at, text, windows_day
 from monai_ext.io.readers.spectralis import DEVICE_BOUNDARIES, Bscan, Localiser, assemble
 from monai_ext.io.reflectivity import to_picture
 from monai_ext.io.source import ScanSource, StoredScan
@@ -55,7 +55,7 @@ def read(source: ScanSource) -> StoredScan:
         # The main header states this size too, but wrongly in files that eyepy wrote.
         bscan_header_bytes = BSCAN_HEADER.unpack(read_at(file, start, BSCAN_HEADER.size))[0]
         stride = bscan_header_bytes + 4 * header.height * header.width
-        check_complete(source.path, start + header.depth * stride)
+        check_length(file, start + header.depth * stride)
         bscans = [
             _read_bscan(file, start + index * stride, stride, header)
             for index in range(header.depth)
