@@ -213,6 +213,6 @@ def _lines_in(box: tuple[int, ...], mode: int, depth: int) -> np.ndarray:
     lines = np.tile(np.reshape(box, (2, 2)).astype(float), (depth, 1, 1))
     if mode != LINE:
         slow = 1 if mode == RASTER else 0
-        edges = np.linspace(*lines[0, :, slow], depth + 1)
+        edges = np.linspace(box[slow], box[2 + slow], depth + 1)
         lines[:, :, slow] = ((edges[:-1] + edges[1:]) / 2)[:, None]
     return lines
