@@ -68,7 +68,7 @@ class SegmentTask(InferTask):
     def _segment(self, source: ScanSource, scan: Scan) -> tuple[np.ndarray, dict[str, Any]]:
         proposal = self.model.propose(scan)
         with writing_to(self.saved_labels.workspace):
-            self.saved_labels.keep_proposal(source, proposal, scan.geometry)
+            self.saved_labels.keep_proposal(source, proposal, scan)
         return self.segments.flatten(proposal.segmentation), {
             "label_names": self.labels,
             "weights_sha256": proposal.weights_hash,

@@ -30,6 +30,7 @@ class Grading(Record):
     """The zero-based B-scans that are graded, under `LAYERS` and each lesion class with any."""
 
     bscans: dict[str, list[int]]
+    retinaseg_version: str | None = None
 
 
 class SavedLabels:
@@ -86,37 +87,49 @@ class SavedLabels:
                 entry.lesions[name] = MaskEntry(file=save / f"{name}.nii.gz", bscans=bscans)
         return entry
 
-    def _proposals(self, source: ScanSource) -> Path:
-        return self.workspace / "proposals" / content_key(source)
-
     def _proposal(self, source: ScanSource, weights_hash: str) -> Path:
         # Another version may get another result from the same weights, and both were shown.
-        return self._proposals(source) / f"{weights_hash}-{__version__}.nii.gz"
+        name = f"{weights_hash}-{__version__}.nii.gz"
+        return self.workspace / "proposals" / content_key(source) / name
+
+    def proposals(self, source: ScanSource) -> list[Path]:
+        """The label maps of all that models have made of a scan."""
+        return list(self._proposal(source, "").parent.glob("*.nii.gz"))
 
     def has_proposal(self, source: ScanSource, weights_hash: str) -> bool:
         """Whether the result of these weights for this scan is kept."""
         return self._proposal(source, weights_hash).is_file()
 
-    def keep_proposal(self, source: ScanSource, proposal: Proposal, geometry: Geometry) -> None:
-        """Remember a model's result, so that it is never taken for a person's work."""
-        path = self._proposal(source, proposal.weights_hash)
-        labels = self.segments.flatten(proposal.segmentation)
+    def keep_proposed_map(
+        self, source: ScanSource, weights_hash: str, labels: np.ndarray, scan: Scan
+    ) -> None:
+        """Remember a model's label map, so that it is never taken for a person's work."""
+        path = self._proposal(source, weights_hash)
         path.parent.mkdir(parents=True, exist_ok=True)
         with replacing(path) as partial:
-            write_label_map(partial, labels, geometry)
+            write_label_map(partial, labels, scan.geometry)
+
+    def keep_proposal(self, source: ScanSource, proposal: Proposal, scan: Scan) -> None:
+        """`keep_proposed_map` for a model's result."""
+        labels = self.segments.flatten(proposal.segmentation)
+        self.keep_proposed_map(source, proposal.weights_hash, labels, scan)
 
     def save(
         self, source: ScanSource, scan: Scan, labels: np.ndarray, names: Sequence[str]
     ) -> None:
-        """Keep a label map ``(H, W, D)`` in which the value i + 1 marks ``names[i]``."""
+        """Grade and keep a label map ``(H, W, D)`` in which the value i + 1 marks ``names[i]``."""
         labels = self.segments.relabel(labels, names)
-        kept = self._proposals(source).glob("*.nii.gz")
-        proposals = [read_label_map(path, scan.geometry) for path in kept]
+        proposals = [read_label_map(path, scan.geometry) for path in self.proposals(source)]
         annotation = grade(labels, proposals, self.segments, in_editor=names)
-        folder = self._folder(source)
-        if saves := versions(folder):
+        if saves := versions(self._folder(source)):
             annotation = updated(self.entry(source, saves[-1]).case().load()[1], annotation)
-        folder.mkdir(parents=True, exist_ok=True)
+        self.add_save(source, scan, labels, annotation)
+
+    def add_save(
+        self, source: ScanSource, scan: Scan, labels: np.ndarray, annotation: Annotation
+    ) -> None:
+        """Store a label map with all that is graded in the scan so far."""
+        (folder := self._folder(source)).mkdir(parents=True, exist_ok=True)
         with staging(save := next_version(folder)) as staged:
             write_for_editor(staged / LABEL, labels, scan)
             _write_annotation(staged, annotation, scan.geometry)
@@ -124,7 +137,7 @@ class SavedLabels:
 
 
 def _write_annotation(folder: Path, annotation: Annotation, geometry: Geometry) -> None:
-    grading = Grading(bscans={})
+    grading = Grading(bscans={}, retinaseg_version=__version__)
     if bscans := bscans_with_layers(annotation):
         rows = np.stack(list(annotation.boundaries.values())).swapaxes(1, 2)
         np.savez_compressed(folder / BOUNDARIES, names=list(annotation.boundaries), rows=rows)

@@ -71,11 +71,13 @@ def _run(listener: socket.socket) -> None:
         from monailabel.endpoints import train
         from monailabel.interfaces.utils.app import app_instance
 
+        from monai_ext.label_server.upgrade import upgrade_saves
         from monai_ext.label_server.web import build_api
     except ModuleNotFoundError as error:
         raise missing_library(error.name) from error
 
     app: RetinaApp = app_instance()
+    upgrade_saves(app.saved_labels)
     for model in app.models.values():
         model.segmenter()
     summary = _describe(app)

@@ -97,7 +97,7 @@ class StudiesDatastore(Datastore):
             # A result of `retinaseg segment` may have been imported without asking the server.
             for model in self.models:
                 if not self.labels.has_proposal(source, model.segmenter().weights_hash):
-                    self.labels.keep_proposal(source, model.propose(scan), scan.geometry)
+                    self.labels.keep_proposal(source, model.propose(scan), scan)
             self.labels.save(source, scan, saved, names or self.labels.segments.names)
         return image_id
 

@@ -18,12 +18,14 @@ from monai_ext.label_server.segments import Segments
 from monai_ext.label_server.served_model import OUTCOME, Outcome, Proposal, ServedModel, _trainable
 from monai_ext.label_server.splits import Sides, deal_patients, split_patients
 from monai_ext.label_server.studies import Studies, content_key, stamp
+from monai_ext.label_server.upgrade import upgrade_saves
 from monai_ext.label_server.workspace import open_workspace
 from monai_ext.schemes import BOUNDARY_NAMES, DUKE_BOUNDARIES, LabelScheme
 from monai_ext.simulator.eye import PHANTOM_SCHEME, simulate_eye
 from monai_ext.topology import layer_map
 from monai_ext.volume import Segmentation
 from tests.io.oct_files import write_nifti
+from tests.io.spectralis_files import e2e_series, write_e2e
 
 SEGMENTS = Segments().holding([PHANTOM_SCHEME])
 VALUES = SEGMENTS.values
@@ -69,7 +71,7 @@ def check(labels, eyes):
     def save(file, *bscans):
         source = labels.studies.source(file.rpartition("/")[2].removesuffix(".nii"))
         scan, segmentation = read_scan(source), eyes[file].segmentation()
-        labels.keep_proposal(source, Proposal(segmentation, None, "weights"), scan.geometry)
+        labels.keep_proposal(source, Proposal(segmentation, None, "weights"), scan)
         saved = SEGMENTS.flatten(segmentation)
         saved[0, 0, list(bscans)] = VALUES["checked layers"]
         saved[0, 1, list(bscans)] = VALUES["checked lesions"]
@@ -197,11 +199,17 @@ def write_first_workspace(folder, scans, eye):
     label[np.rint(rows[4, 20, 1]).astype(int), 20, 1] = values["fluid"]
     grading = {"format_version": 1, "bscans": {"layers": [1], "fluid": [1]}}
     for path in scans:
-        files = [None, [[path.name, hashlib.sha256(path.read_bytes()).hexdigest()]]]
+        is_nifti = path.suffix == ".nii"
+        files = [
+            None if is_nifti else 0,
+            [[path.name, hashlib.sha256(path.read_bytes()).hexdigest()]],
+        ]
         key = hashlib.sha256(json.dumps(files).encode()).hexdigest()[:16]
         (save := folder / "labels" / f"{path.name}-{key}" / "0001").mkdir(parents=True)
         for name, voxels in {"label": label, "fluid": np.uint8(label == values["fluid"])}.items():
-            image = nibabel.Nifti1Image(voxels, nibabel.load(path).affine)
+            image = nibabel.Nifti1Image(voxels.swapaxes(0, 1), np.diag([-1, -0.004, 1, 1]))
+            if is_nifti:
+                image = nibabel.Nifti1Image(voxels, nibabel.load(path).affine)
             image.to_filename(save / f"{name}.nii.gz")
         graded_rows = (rows * [np.nan, 1, np.nan]).swapaxes(1, 2)
         np.savez(save / "boundaries.npz", names=DUKE_BOUNDARIES, rows=graded_rows)
@@ -232,9 +240,31 @@ def test_a_workspace_of_the_first_version_serves_a_finer_model(tmp_path, eyes):
 
     rows = np.stack([eye.annotation.boundaries[name] for name in FINE_SCHEME.boundaries])
     result = Segmentation(FINE_SCHEME, np.zeros_like(label), rows)
-    labels.keep_proposal(source, Proposal(result, None, "weights"), scan.geometry)
+    labels.keep_proposal(source, Proposal(result, None, "weights"), scan)
     saved = segments.flatten(result)
     saved[np.rint(rows[4, 20, 2]).astype(int), 20, 2] = segments.values["IRF"]
     labels.save(source, scan, saved, segments.names)
     assert labels.graded()["a"] == {"layers": [1], "fluid": [1, 2], "IRF": [2], "SRF": [2]}
     assert stored == {path: path.read_bytes() for path in stored}
+
+
+def test_the_first_versions_labels_of_an_e2e_scan_follow_its_registration(tmp_path, eyes):
+    (tmp_path / "studies").mkdir()
+    eye = eyes[FILES[0]]
+    series = e2e_series(eye.scan.image, "R", registration=(5, 0, 3))
+    path = write_e2e(tmp_path / "studies/a.e2e", series)
+    values, label = write_first_workspace(tmp_path / "work", [path], eye)
+    labels = SavedLabels(tmp_path / "work", Studies(path.parent), Segments(tuple(values)))
+    source = labels.studies.source("a")
+    before = labels.entry(source, labels.newest()["a"]).case().load()[1]
+    for _ in range(2):
+        upgrade_saves(labels)
+    assert labels.newest()["a"].name == "0002"
+    scan, after = labels.entry(source, labels.newest()["a"]).case().load()
+
+    np.testing.assert_allclose(scan.image[:-3, :-5], eye.scan.image[3:, 5:], atol=2)
+    np.testing.assert_array_equal(labels.latest(source, scan)[:-3, :-5], label[3:, 5:])
+    np.testing.assert_array_equal(after.lesions["fluid"].mask[:-3, :-5], label[3:, 5:] == 8)
+    for name, rows in before.boundaries.items():
+        np.testing.assert_allclose(after.boundaries[name][:-5], rows[5:] - 3, atol=0.5)
+        assert np.isnan(after.boundaries[name][-5:]).all()
