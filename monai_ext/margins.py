@@ -12,7 +12,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 from scipy import ndimage
 
 # Mean departures from one grey level: of a blank line, and of one that JPEG has made ring.
-BLANK_NOISE, RINGING_NOISE = 1.5, 6.0
+BLANK_NOISE, RINGING_NOISE = 1.5, 8.0
+JPEG_BLOCK = 8
 # A margin is at least this many grey levels above the background.
 MIN_CONTRAST = 24
 # Shares of that contrast by which its pixels depart from its level: as a rule, and near its edge.
@@ -22,6 +23,7 @@ FLAT_SHARE, RINGING_SHARE = 0.05, 0.22
 MIN_FLATNESS, MIN_STEP = 0.75, 0.3
 MIN_LENGTH = 12
 FRINGE = 2
+MAX_PADDINGS = 3  # One may lie inside another.
 # Below this share of neighbours that differ, the image is a drawing, where flat is not blank.
 MIN_SPECKLE = 0.02
 
@@ -88,9 +90,8 @@ def _padding(bscan: np.ndarray, background: int) -> tuple[np.ndarray, np.ndarray
     """
     height, width = bscan.shape
     skipped, blank = np.zeros((2, 4), dtype=np.int32)
-    found = True
-    while found:  # One padding may lie inside another.
-        found = False
+    for _ in range(MAX_PADDINGS):
+        before = skipped.sum()
         for side in range(4):
             top, bottom, left, right = skipped
             inner = bscan[top : height - bottom, left : width - right]
@@ -98,16 +99,24 @@ def _padding(bscan: np.ndarray, background: int) -> tuple[np.ndarray, np.ndarray
                 break
             lines = (inner, inner[::-1], inner.T, inner.T[::-1])[side]
             level = round(float(lines[0].mean()))
-            if np.abs(lines[0].astype(np.int16) - level).mean() > BLANK_NOISE:
+            bright = level >= background + MIN_CONTRAST
+            unevenness = np.abs(lines[0].astype(np.int16) - level).mean()
+            if unevenness > (BLANK_NOISE if bright or skipped[side] else RINGING_NOISE):
                 continue
-            found = True
+            lines = lines if unevenness <= BLANK_NOISE else lines[:JPEG_BLOCK]
             noise = np.abs(lines[:, ::8].astype(np.int16) - level).mean(axis=1)
-            count = max(1, int(_leading(noise <= RINGING_NOISE)))
-            if level >= background + MIN_CONTRAST:
+            count = int(_leading(noise <= BLANK_NOISE))
+            count += int(
+                _leading(np.append(noise[count : count + JPEG_BLOCK] <= RINGING_NOISE, False))
+            )
+            count = max(count, 1)
+            if bright:
                 blank[side] = skipped[side] + count + FRINGE
             elif blank[side] == skipped[side]:
                 blank[side] += _leading((lines[:count] == level).all(axis=1))
             skipped[side] += count
+        if skipped.sum() == before:
+            break
     return skipped, blank
 
 

@@ -26,9 +26,9 @@ from monai_ext.io.readers import (
 from monai_ext.io.readers.dicom import place_in_series
 from monai_ext.io.source import ScanSource, split_suffix
 
-# What systems and tools leave behind, and the file that marks one of our own result folders.
-LITTER = re.compile(r"(?i)\._.*|\.DS_Store|\.git|Thumbs\.db|desktop\.ini|__MACOSX|.*\.partial")
-RESULT_MARK = "provenance.json"
+# What systems and tools leave behind, and the files that mark one of our own result folders.
+LITTER = re.compile(r"(?i)\._.*|\.DS_Store|\.git|Thumbs\.db|desktop\.ini|__MACOSX")
+RESULT_MARKS = ("provenance.json", "lesions.nii.gz")
 LABEL_FOLDERS = re.compile(r"(?i)labels(Tr|Ts)?|masks")
 LABEL_NAMES = re.compile(
     r"(?i)reference|lesions|layers|(.*[ _.-])?(labels?|masks?|seg(mentation)?)"
@@ -110,7 +110,7 @@ class _Search:
         try:
             with naming_failures(folder):
                 for entry in sorted(folder.iterdir(), key=natural_key):
-                    if LITTER.fullmatch(entry.name) or os.access(entry / RESULT_MARK, os.F_OK):
+                    if LITTER.fullmatch(entry.name) or _is_result(entry):
                         continue
                     if reason := _why_not_entered(entry):
                         self.passed_over.append(PassedOver(entry, reason))
@@ -175,6 +175,12 @@ class _Search:
             else:
                 first = split_suffix(volume.files[0])[0]
                 yield replace(volume, name=f"{name}_{first}", series=index)
+
+
+def _is_result(entry: Path) -> bool:
+    if entry.suffix == ".partial":
+        return entry.is_dir()
+    return all(os.access(entry / name, os.F_OK) for name in RESULT_MARKS)
 
 
 def _why_not_entered(entry: Path) -> str | None:

@@ -1,8 +1,8 @@
 """Tell from their likeness to each other how B-scans lie, where no header says.
 
 In a raster, neighbours are most alike and the likeness fades with distance. Repeats bring it back,
-radial B-scans all share their middle, a circle ends where it starts, and the B-scans of different eyes have no order. Every limit
-leans towards the raster: when in doubt, B-scans are what they are usually.
+radial B-scans all share their middle, a circle ends where it starts, and the B-scans of different
+eyes have no order. Every limit leans towards the raster, which is what B-scans usually are.
 """
 
 import numpy as np

@@ -1,9 +1,11 @@
+from datetime import date
+
 import numpy as np
 import pydicom
 import pytest
 from pydicom import uid
 
-from monai_ext.io.discovery import find_scans
+from monai_ext.io.discovery import discover, find_scans
 from monai_ext.io.reading import read_scan
 from tests.io import oct_files as files
 from tests.io.oct_files import SPACING_UM, codes, item, planes, refusal, retina, write_dicom
@@ -179,3 +181,120 @@ def test_a_codec_that_yields_zeros_or_is_missing_is_named(path):
     message = refusal(write_dicom(path, IMAGE, encode=(uid.MPEG2MPML, bytes)))
     assert "MPEG2" in message
     assert "export it uncompressed" in message
+
+
+def counted(step_mm):
+    """Positions as OCT-Converter writes them for every device."""
+    return planes(np.arange(5) * -step_mm / files.BSCAN_MM)
+
+
+@pytest.mark.parametrize(
+    ("stated_mm", "spacing"),
+    [
+        ((0.00387, 0.01, 0.05), (3.87, None, None)),
+        ((0.002, 0.002, 0.004), (None, None, None)),
+        ((0.02, 0.02, 0.2), (None, None, None)),
+        ((0.0026, 0.0117, 0.047), (2.6, 11.7, 47)),
+    ],
+)
+def test_a_converters_placeholders_are_not_believed(path, stated_mm, spacing):
+    *pixel_mm, step_mm = stated_mm
+    measures = {"PixelSpacing": pixel_mm, "SliceThickness": step_mm}
+    write_dicom(path, IMAGE, counted(step_mm), measures, ImageType=["DERIVED", "SECONDARY"])
+    scan = read_scan(path)
+    assert (scan.geometry.spacing, scan.geometry.first_bscan) == (spacing, None)
+    assert ("spacing_placeholder" in codes(scan)) == (None in spacing)
+
+
+def test_a_converters_fundus_picture_is_passed_over(path):
+    write_dicom(path, IMAGE[..., :1], Modality="OP")
+    scans, ((passed_over, reason),) = discover([path.parent], allow_empty=True)
+    assert (scans, passed_over) == ([], path)
+    assert "fundus" in reason
+
+
+def with_lines(frames, lines_mm):
+    for frame, line in zip(frames, files.localiser_lines(lines_mm), strict=True):
+        frame.update(line)
+    return frames
+
+
+UPWARDS = np.array(files.raster_lines(5))
+
+
+@pytest.mark.parametrize(
+    ("lines_mm", "expected", "flags"),
+    [
+        (UPWARDS[::-1], ("superior", True, 120), set()),
+        (UPWARDS, (None, True, 120), {"sides_conflict"}),
+        (
+            UPWARDS[::-1, [2, 3, 0, 1]],
+            ("superior", False, 120),
+            {"sides_conflict", "raster_rotated"},
+        ),
+        (UPWARDS[::-1] * [1, 2, 1, 2], ("superior", True, None), {"spacing_conflict"}),
+    ],
+)
+def test_what_positions_and_localiser_disagree_on_is_unknown(path, lines_mm, expected, flags):
+    scan = read_scan(write_dicom(path, IMAGE, with_lines(planes(range(5)), lines_mm)))
+    geometry = scan.geometry
+    assert (geometry.first_bscan, geometry.fundus_aligned, geometry.spacing.bscan_um) == expected
+    assert codes(scan) == flags
+
+
+def test_the_localiser_places_a_converted_file(path):
+    frames = with_lines(counted(0.05), UPWARDS[::-1])
+    geometry = read_scan(write_dicom(path, IMAGE, frames, ImageType=["DERIVED"])).geometry
+    assert (geometry.first_bscan, geometry.spacing.bscan_um) == ("superior", pytest.approx(120))
+
+
+@pytest.mark.parametrize(("step", "missing"), [(3.55, []), (4.5, [40]), (1.4, []), (0.8, [])])
+def test_lines_in_whole_localiser_pixels_are_evenly_spaced(path, step, missing):
+    rows = np.rint(100.3 + step * np.delete(np.arange(128), missing))
+    location = ({"ReferenceCoordinates": [row, 100.0, row, 164.0]} for row in rows.tolist())
+    frames = [item(OphthalmicFrameLocationSequence=[item(**line)]) for line in location]
+    scan = read_scan(write_dicom(path, retina((48, 64, len(rows))), frames))
+    assert scan.geometry.spacing.bscan_um == pytest.approx(12 * step, rel=0.002)
+    assert codes(scan) == ({"bscans_missing"} if missing else set())
+
+
+def test_spokes_with_circles_grids_and_repeats_are_not_rasters(path):
+    spokes = files.localiser_lines(files.star_lines(3))
+    circles = files.localiser_lines(files.raster_lines(2), "NONLINEAR")
+    for frames, options, pattern in [
+        (spokes + circles, {}, "mixed"),
+        ("planes", {"ScanPatternTypeCodeSequence": [item(CodeValue="128288")]}, "mixed"),
+        (planes([0, 0, 1, 1, 2]), {}, "repeated"),
+    ]:
+        scan = read_scan(write_dicom(path, IMAGE, frames, **options), spacing_um=SPACING_UM)
+        assert (scan.geometry.pattern, scan.geometry.spacing.bscan_um) == (pattern, None)
+
+
+@pytest.mark.parametrize(
+    ("stated", "is_disc"),
+    [
+        ({"AnatomicRegionSequence": [item(CodeValue="81016008")]}, True),
+        ({"SeriesDescription": "Optic Disc Cube 200x200"}, True),
+        ({"ProtocolName": "ONH_RC"}, True),
+        ({"SeriesDescription": "Wide: macula and disc"}, False),
+        ({"SeriesDescription": "Disciform scar"}, False),
+    ],
+)
+def test_a_header_that_names_the_disc(path, stated, is_disc):
+    assert ("optic_disc_scan" in codes(read_scan(write_dicom(path, IMAGE, **stated)))) == is_disc
+
+
+def test_a_header_that_names_the_cornea(path):
+    write_dicom(path, IMAGE, AnatomicRegionSequence=[item(CodeValue="28726007")])
+    assert "front of the eye" in refusal(path)
+
+
+def test_the_patient_and_the_date_are_known_but_never_shown(path):
+    first, later, other = (
+        read_scan(write_dicom(path, IMAGE, PatientID=patient, StudyDate=day))
+        for patient, day in [("ID77", "20000101"), ("ID77", "20000201"), ("ID78", "")]
+    )
+    assert later.examination.date == date(2000, 2, 1)
+    assert later.examination.is_same_patient(first.examination)
+    assert other.examination.is_same_patient(first.examination) is False
+    assert not any(secret in repr(first) for secret in ("ID77", "Müller", "2000, 1"))

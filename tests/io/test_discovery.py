@@ -6,9 +6,10 @@ import scipy.io
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
+from skimage import data
 
 from monai_ext.errors import InputError
-from monai_ext.io.discovery import find_scans
+from monai_ext.io.discovery import discover, find_scans
 from monai_ext.io.naming import with_unique_names
 from monai_ext.io.reading import read_scan
 from monai_ext.io.source import ScanSource
@@ -143,6 +144,55 @@ def test_names_are_distinct_safe_and_independent_of_order(entries):
     assert len({name.casefold() for name in named} - {"measurements.csv"}) == len(entries)
     assert all(name[0] != "." and len(name.encode()) < 240 for name in named)
     assert [source.name for source in with_unique_names(sources[::-1])] == named[::-1]
+
+
+@pytest.fixture(scope="module")
+def untidy(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("untidy")
+    write_folder(folder / "volume", IMAGE)
+    Image.fromarray(IMAGE[..., 0]).resize((96, 96)).save(folder / "volume/line.png")
+    Image.new("L", (9, 9)).save(folder / "volume/logo.png")
+    for name in ("OCT and fundus.png", "posterior_seg.png", ".hidden.png"):
+        Image.fromarray(IMAGE[..., 0]).save(folder / name)
+    Image.fromarray(IMAGE[..., 0] // 80 * 100).save(folder / "eye_seg.png")
+    Image.fromarray(data.retina()[::8, ::8]).save(folder / "fundus.png")
+    write_nifti(folder / "anterior_and_posterior_seg.nii", IMAGE)
+    files.write_metaimage(folder / "detached.mhd", IMAGE)
+    for name in (
+        "exam.opt",
+        "masks/a.png",
+        "Thumbs.db",
+        "out/a/provenance.json",
+        "out/a/lesions.nii.gz",
+    ):
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).touch()
+    return folder
+
+
+def test_every_file_is_in_a_scan_or_passed_over_with_its_reason(untidy):
+    scans, passed_over = discover([untidy])
+    expected = ["anterior_and_posterior_seg", "detached", "OCT and fundus", "posterior_seg"]
+    assert [source.name for source in scans] == [*expected, "volume", "line"]
+    assert {path.name: reason.split(";")[0] for path, reason in passed_over} == {
+        ".hidden.png": "is hidden",
+        "exam.opt": "is of no known format",
+        "eye_seg.png": "is named like a label map and shows no B-scan",
+        "fundus.png": "is named like a fundus picture and shows no B-scan",
+        "logo.png": "is unlike the B-scans beside it",
+        "masks": "is named like a folder of label maps",
+    }
+
+
+@settings(max_examples=8, deadline=None, derandomize=True)
+@given(st.permutations(["", "volume", ".hidden.png", "detached.mhd"]))
+def test_the_order_of_the_inputs_changes_nothing(untidy, inputs):
+    found, reference = (
+        discover([untidy / name for name in order]) for order in (inputs, sorted(inputs))
+    )
+    assert set(found.scans) == set(reference.scans)
+    assert set(found.passed_over) == set(reference.passed_over)
+    assert untidy / ".hidden.png" not in dict(found.passed_over)
 
 
 def test_real_folders(real_data):

@@ -2,9 +2,10 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from matplotlib import colormaps
 
 from monai_ext.errors import InputError
-from monai_ext.io.intensity import to_display
+from monai_ext.io.intensity import to_display, to_grey
 from tests.io.oct_files import bscans_of, retina
 
 BSCANS = bscans_of(retina())
@@ -40,7 +41,7 @@ def test_invalid_pixels_are_black_and_leave_the_rest_alone(invalid):
 
 
 def test_linear_reflectivity_is_shown_as_the_device_shows_it():
-    converted, flags = to_display((BSCANS / 255) ** 4)
+    converted, flags = to_display(np.exp(BSCANS / 255 * 8.285 - 8.3).clip(min=2.44e-4) - 2.44e-4)
     assert np.array_equal(converted, BSCANS)
     assert str(flags[0]).startswith("linear_intensity")
 
@@ -63,3 +64,33 @@ def test_a_blank_scan_stays_blank(dtype):
 def test_what_is_no_image_is_refused(stored, cause):
     with pytest.raises(InputError, match=cause):
         to_display(stored)
+
+
+@pytest.mark.parametrize(
+    ("dtype", "step", "outlier"),
+    [
+        (np.uint16, 16, 65535),
+        (np.uint16, 1, 4095),
+        (np.int16, 4, -32768),
+        (np.float32, 1 / 255, 1e4),
+    ],
+)
+def test_a_few_hot_or_dead_pixels_change_no_other(dtype, step, outlier):
+    stored = (BSCANS.astype(float) * step).astype(dtype)
+    stored[:, 0, :4] = outlier
+    converted, flags = to_display(stored)
+    assert np.array_equal(converted[:, 1:], BSCANS[:, 1:])
+    assert not flags
+
+
+@pytest.mark.parametrize("colours", ["nipy_spectral", "jet", "hot"])
+def test_false_colour_is_refused_however_much_is_black(colours):
+    tall = np.pad((BSCANS[0] - 50.0).clip(0) / 200, ((100, 100), (0, 0)))
+    with pytest.raises(InputError, match="false colour"):
+        to_grey(colormaps[colours](tall, bytes=True))
+
+
+def test_coloured_lines_on_a_grey_bscan_are_tolerated():
+    drawn_on = np.stack([BSCANS[0]] * 3, axis=-1)
+    drawn_on[16] = (255, 0, 0)
+    assert np.array_equal(to_grey(drawn_on)[17:], BSCANS[0, 17:])
