@@ -105,7 +105,8 @@ class RunFolder:
     def _resume(self, trainer: ObjectiveTrainer, checkpoint: Mapping[str, Any]) -> None:
         earlier, current = json.loads(checkpoint["config"]), self.identity
         if outdated := checkpoint["format_version"] < FORMAT_VERSION:
-            shared = [key for key in defining_settings(earlier) if key in current]
+            # Its `lesions` still holds the classes that were left out as ungraded.
+            shared = set(defining_settings(earlier)) & current.keys() - {"lesions"}
             earlier = {key: earlier[key] for key in shared}
             current = as_json({key: self.config.parser[key] for key in shared})
         self._check_same_run(earlier, current)

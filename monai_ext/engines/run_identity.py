@@ -35,25 +35,27 @@ LONGEST_QUOTED_VALUE = 40
 def data_hash(training: Sequence[Case], validation: Sequence[Case]) -> str:
     """SHA-256 of the cases and of their files' content, wherever those lie."""
 
-    @cache
-    def content(path: Path) -> list[str]:
-        voxels = filter(Path.is_file, (path.with_suffix(suffix) for suffix in VOXEL_SUFFIXES))
-        files = sorted(path.glob("[!.]*")) if path.is_dir() else [path, *voxels]
-        return [_file_hash(file) for file in files if not file.is_dir()]
-
     def describe(value: Any) -> Any:
-        return content(value) if isinstance(value, Path) else repr(value)
+        return _content(value) if isinstance(value, Path) else repr(value)
 
     cases = [[asdict(case) for case in side] for side in (training, validation)]
     return hashlib.sha256(json.dumps(cases, default=describe).encode()).hexdigest()
 
 
-def _file_hash(path: Path) -> str:
+def _content(path: Path) -> list[str]:
+    voxels = filter(Path.is_file, (path.with_suffix(suffix) for suffix in VOXEL_SUFFIXES))
+    files = sorted(path.glob("[!.]*")) if path.is_dir() else [path, *voxels]
     try:
-        with path.open("rb") as file:
-            return hashlib.file_digest(file, "sha256").hexdigest()
+        return [_file_hash(file, file.stat().st_mtime_ns) for file in files if not file.is_dir()]
     except OSError as error:
-        raise InputError(f"{path}: cannot be read ({error.strerror})") from error
+        raise InputError(f"{error.filename}: cannot be read ({error.strerror})") from error
+
+
+@cache
+def _file_hash(path: Path, changed_ns: int) -> str:
+    """Read once for each time of change, as experiments ask for every run."""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def run_identity(config: RunningConfig, data_hash: str) -> dict[str, Any]:

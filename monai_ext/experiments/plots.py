@@ -15,7 +15,7 @@ from sklearn.decomposition import PCA
 from monai_ext.engines.run_folder import CHECKPOINT
 from monai_ext.engines.size_agreement import SIZES
 from monai_ext.experiments.protocol import Protocol
-from monai_ext.experiments.runs import Run
+from monai_ext.experiments.runs import Trial
 from monai_ext.experiments.tables import OVERALL, row_name
 from monai_ext.inference.bundles import build
 from monai_ext.inference.segmenter import read_weights
@@ -26,7 +26,7 @@ STYLE_BSCANS_PER_SCAN = 12
 
 
 def write_plots(
-    folder: Path, protocol: Protocol, runs: Sequence[Run], scores: pd.DataFrame
+    folder: Path, protocol: Protocol, runs: Sequence[Trial], scores: pd.DataFrame
 ) -> list[Path]:
     """Plot the scores of all runs, and what `protocol.plots` names for the first fold and seed."""
     first = [run for run in runs if (run.fold, run.seed) == (runs[0].fold, runs[0].seed)]
@@ -53,7 +53,7 @@ def _scores(protocol: Protocol, scores: pd.DataFrame) -> Figure:
     return figure
 
 
-def _curves(runs: Sequence[Run]) -> Figure:
+def _curves(runs: Sequence[Trial]) -> Figure:
     """Each loss term and its weight over the epochs."""
     figure, panels = _panels(len(runs), 2)
     for run, pair in zip(runs, panels, strict=True):
@@ -70,7 +70,7 @@ def _curves(runs: Sequence[Run]) -> Figure:
     return figure
 
 
-def _style(runs: Sequence[Run]) -> Figure:
+def _style(runs: Sequence[Trial]) -> Figure:
     """The first two principal components of the style factors, by test set."""
     figure, (panels,) = _panels(1, len(runs))
     for run, panel in zip(runs, panels, strict=True):
@@ -84,7 +84,7 @@ def _style(runs: Sequence[Run]) -> Figure:
     return figure
 
 
-def _style_factors(run: Run, test: str) -> np.ndarray:
+def _style_factors(run: Trial, test: str) -> np.ndarray:
     parser = run.parser(test)
     objective, preprocessing = build(parser, "objective").cpu(), build(parser, "preprocessing")
     objective.load_state_dict(read_weights(run.folder / CHECKPOINT)["objective"])
@@ -97,7 +97,7 @@ def _style_factors(run: Run, test: str) -> np.ndarray:
     return torch.cat(factors).numpy()
 
 
-def _agreement(runs: Sequence[Run]) -> Figure:
+def _agreement(runs: Sequence[Trial]) -> Figure:
     """Predicted against graded lesion volume and area, and their Bland–Altman plots."""
     figure, panels = _panels(len(runs), 2 * len(SIZES))
     for run, row in zip(runs, panels, strict=True):
@@ -119,7 +119,7 @@ def _agreement(runs: Sequence[Run]) -> Figure:
     return figure
 
 
-PLOTS: dict[str, Callable[[Sequence[Run]], Figure]] = {
+PLOTS: dict[str, Callable[[Sequence[Trial]], Figure]] = {
     "curves": _curves,
     "style": _style,
     "agreement": _agreement,

@@ -7,7 +7,7 @@ from typing import Any
 
 from monai_ext.errors import writing_to
 from monai_ext.experiments.protocol import Overlay, find_protocol, merge_overlays, read_protocol
-from monai_ext.experiments.runs import Run
+from monai_ext.experiments.runs import Trial
 from monai_ext.extras import needing
 from monai_ext.inference.bundles import find_bundle
 
@@ -49,7 +49,7 @@ def run_experiment(
         own = [*protocol.conditions[condition], *protocol.methods[method]]
         config = merge_overlays([*base, *own, {"fold": fold, "seed": seed}], folders)
         tests = {n: merge_overlays([config, *test], folders) for n, test in protocol.tests.items()}
-        runs.append(Run(condition, method, fold, seed, bundle, config, tests, root))
+        runs.append(Trial(condition, method, fold, seed, bundle, config, tests, root))
 
     with writing_to(folder := root / path.stem):
         for number, run in enumerate(runs, start=1):

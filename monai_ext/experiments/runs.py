@@ -3,9 +3,9 @@
 import hashlib
 import json
 import re
-from collections.abc import Mapping
 from copy import deepcopy
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -15,20 +15,24 @@ from monai.bundle.workflows import ConfigWorkflow
 
 from monai_ext import __version__
 from monai_ext.engines.run_folder import is_complete
+from monai_ext.engines.run_identity import data_hash
 from monai_ext.engines.tracking import find_run
 from monai_ext.engines.tracking_store import create_store
 from monai_ext.errors import InputError, raising_input_errors
 from monai_ext.inference.bundles import build, load_bundle
 
 
-def _digest(config: Mapping[str, Any]) -> str:
-    text = json.dumps([__version__, config], sort_keys=True)
+def _digest(config: dict[str, Any], *cases: str) -> str:
+    """Stands for a config and for the content of some of its lists of cases."""
+    parser = ConfigParser(deepcopy(config))
+    data = [data_hash(build(parser, key), ()) for key in cases]
+    text = json.dumps([__version__, config, data], sort_keys=True)
     return hashlib.sha256(text.encode()).hexdigest()[:10]
 
 
 @dataclass(frozen=True)
-class Run:
-    """Experiments in one output folder share the runs whose configs are equal.
+class Trial:
+    """Experiments in one output folder share the runs whose configs and data are equal.
 
     Attributes:
         config: The bundle's ``train.json`` with every overlay applied.
@@ -55,10 +59,10 @@ class Run:
         ]
         return ", ".join(map(str, filter(None, parts)))
 
-    @property
+    @cached_property
     def folder(self) -> Path:
         """Where it is trained. It is a bundle afterwards."""
-        runs, digest = self.root / "runs", _digest(self.config)
+        runs, digest = self.root / "runs", _digest(self.config, "train_cases", "val_cases")
         new = runs / f"{re.sub('[^a-z0-9]+', '-', self.name.lower())[:80]}-{digest}"
         return next(runs.glob(f"*-{digest}"), new)
 
@@ -88,7 +92,7 @@ class Run:
 
     def scores(self, test: str) -> dict[str, Any]:
         """The content of ``evaluation.json`` for one test set, computed and logged once."""
-        path = self.folder / "scores" / _digest(self.tests[test]) / "evaluation.json"
+        path = self.folder / "scores" / _digest(self.tests[test], "test_cases") / "evaluation.json"
         if not path.is_file():
             evaluator = build(self.parser(test), "validate#evaluator")
             evaluator.run()

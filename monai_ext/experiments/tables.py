@@ -9,13 +9,13 @@ import pandas as pd
 from monai_ext.cohort.table import as_text
 from monai_ext.experiments.mixed_model import compare_methods
 from monai_ext.experiments.protocol import Protocol
-from monai_ext.experiments.runs import Run
+from monai_ext.experiments.runs import Trial
 
 OVERALL = "overall"
 COLUMNS = ("condition", "method", "fold", "seed", "figure", "scan", "value")
 
 
-def gather_scores(protocol: Protocol, runs: Sequence[Run]) -> pd.DataFrame:
+def gather_scores(protocol: Protocol, runs: Sequence[Trial]) -> pd.DataFrame:
     """A row for each run, figure and scan. Scans are numbered; `OVERALL` is their pooled figure."""
     rows = []
     for run in runs:

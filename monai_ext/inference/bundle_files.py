@@ -1,6 +1,7 @@
 """Where bundles lie, and what their config files hold."""
 
 import json
+import logging
 from collections.abc import Collection, Mapping
 from importlib.resources import files
 from pathlib import Path
@@ -15,12 +16,19 @@ from monai_ext.schemes import LabelScheme
 
 INFERENCE, TRAIN, METADATA = "inference.json", "train.json", "metadata.json"
 
+logger = logging.getLogger(__name__)
+
 
 def find_bundle(name_or_dir: str | Path) -> Path:
     """The folder of a shipped bundle given by name, or of any bundle given by path."""
-    root = Path(str(files("monai_ext.bundles")))
-    shipped = {path.parent.name: path.parent for path in sorted(root.glob("*/configs"))}
-    folder = shipped.get(str(name_or_dir), Path(name_or_dir))
+    shipped = _shipped()
+    local = Path(name_or_dir)
+    is_local = (local / "configs" / INFERENCE).is_file()
+    folder = shipped.get(str(name_or_dir), local)
+    if is_local and isinstance(name_or_dir, Path):  # A Path forgets its leading "./".
+        folder = local
+    elif is_local and not folder.samefile(local):
+        logger.warning("Using the shipped %s; for the folder here, give ./%s", local, local)
     if not (folder / "configs" / INFERENCE).is_file():
         raise InputError(
             f"{name_or_dir}: not a bundle; give {', '.join(shipped)} "
@@ -36,7 +44,7 @@ def read_configs(root: Path, names: Collection[str] | None = None) -> dict[str, 
     if not is_from_earlier_version(root):
         return configs
     origin = shipped_origin(_read(paths[INFERENCE]))
-    today = read_configs(find_bundle(origin), configs)
+    today = read_configs(_shipped()[origin], configs)
     for name, config in configs.items():
         configs[name] = migrate(config, name=f"{origin}/{name}", today=today.get(name))
     if METADATA in configs:
@@ -74,6 +82,11 @@ def data_format(metadata: Config, scheme: LabelScheme) -> dict[str, Any]:
     if "pred" in final:
         final["pred"] = final["pred"] | {"value_range": [0, len(names) - 1]}
     return formats | {"outputs": outputs, "post_processed_outputs": final}
+
+
+def _shipped() -> dict[str, Path]:
+    root = Path(str(files("monai_ext.bundles")))
+    return {path.parent.name: path.parent for path in sorted(root.glob("*/configs"))}
 
 
 def _read(path: Path) -> Config:

@@ -59,16 +59,16 @@ def load_bundle(name_or_dir: str | Path, *configs: str, **overrides: Any) -> Con
 
 def load_workflow(name_or_dir: str | Path, *configs: str, **overrides: Any) -> ConfigWorkflow:
     """The training workflow of `load_bundle`'s config, not yet initialised."""
-    config = load_bundle(name_or_dir, *configs, **overrides).get()
-    workflow = ConfigWorkflow(str(find_bundle(name_or_dir) / "configs" / TRAIN))
+    config = load_bundle(root := find_bundle(name_or_dir), *configs, **overrides).get()
+    workflow = ConfigWorkflow(str(root / "configs" / TRAIN))
     workflow.parser.set(config | {"_meta_": workflow.parser["_meta_"]})
     return workflow
 
 
 def load_trained(name_or_dir: str | Path, **overrides: Any) -> ConfigParser:
     """A bundle's ``train.json`` with the weights that it holds."""
-    weights = find_bundle(name_or_dir) / "models" / "model.pt"
-    return load_bundle(name_or_dir, TRAIN, **{"weights": weights} | overrides)
+    root = find_bundle(name_or_dir)
+    return load_bundle(root, TRAIN, **{"weights": root / "models" / "model.pt"} | overrides)
 
 
 def build(parser: ConfigParser, key: str) -> Any:

@@ -62,7 +62,8 @@ class RunningConfig:
         """The bundle that holds the config, so that a copy uses its own weights."""
         for workflow in _instances(ConfigWorkflow):
             if vars(workflow).get("parser") is self.parser:
-                return str(workflow.config_root_path.resolve().parent)
+                folder = workflow.config_root_path.resolve()
+                return str(folder if (folder / "models").is_dir() else folder.parent)
         raise InputError(
             "a ConfigParser does not remember where its config lies, and so which weights are "
             "meant; set parser['bundle_root'] to the bundle's folder"

@@ -87,7 +87,7 @@ def _resnet_stage(
     return nn.Sequential(_halve(before, channels, stride), *blocks)
 
 
-class Backbone(NamedTuple):
+class EncoderDesign(NamedTuple):
     """How an encoder builds each level after its first, and how decoders take in its skips."""
 
     stage: Callable[[int, int, int, Triple, Triple], nn.Module]
@@ -95,9 +95,9 @@ class Backbone(NamedTuple):
 
 
 BACKBONES = {
-    "vnet": Backbone(_vnet_stage, concatenates_skips=False),
-    "unet": Backbone(_unet_stage, concatenates_skips=True),
-    "resnet": Backbone(_resnet_stage, concatenates_skips=False),
+    "vnet": EncoderDesign(_vnet_stage, concatenates_skips=False),
+    "unet": EncoderDesign(_unet_stage, concatenates_skips=True),
+    "resnet": EncoderDesign(_resnet_stage, concatenates_skips=False),
 }
 
 

@@ -103,7 +103,7 @@ class ToSourceGridd(MapTransform):
         self.confine_lesions = confine_lesions
 
     def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
-        restored, image = dict(data), data.get(self.image_key)
+        restored, image = dict(data), data[self.image_key]
         (height, width, _), affine = source_grid(image)
         for key in self.key_iterator(data):
             lesions = _checked(data[key], 1 + len(self.scheme.lesions), f"{key!r}")

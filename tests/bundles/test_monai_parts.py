@@ -196,3 +196,25 @@ def test_a_plain_parser_never_takes_other_weights(tmp_path):
         build(parser, "segmenter")
     parser["bundle_root"] = str(tmp_path)
     assert build(parser, "weights") == f"{tmp_path}/models/model.pt"
+
+
+def test_a_folder_named_like_a_shipped_bundle_is_not_passed_over_in_silence(
+    tmp_path, monkeypatch, caplog
+):
+    monkeypatch.chdir(tmp_path)
+    own = copy_bundle("fluid_3d", "fluid_3d").resolve()
+    assert find_bundle("./fluid_3d") == find_bundle(Path("fluid_3d")) == own
+    assert find_bundle("fluid_3d") != own
+    assert "give ./fluid_3d" in caplog.text
+
+
+@pytest.mark.parametrize("name", ["sd_retinanet", "fluid_3d"])
+def test_the_inferers_take_a_batch(name, path):
+    segmenter = load_segmenter(name, device="cpu")
+    image = segmenter.preprocessing({"image": path})["image"].as_tensor()[..., :32, :2]
+    with monai.networks.eval_mode(segmenter.network):
+        both, alone = (
+            monai.data.decollate_batch(segmenter.inferer(torch.stack(images), segmenter.network))
+            for images in ([image.flip(2), image], [image])
+        )
+    torch.testing.assert_close(both[1], alone[0])
