@@ -11,8 +11,10 @@ from typing import Any
 import ignite.distributed as idist
 
 from monai_ext.data.cases import Case
-from monai_ext.errors import InputError
 from monai_ext.inference.workflow import RunningConfig
+from monai_ext.io.guards import naming_failures
+from monai_ext.io.readers import FORMAT_BY_SUFFIX, companions
+from monai_ext.io.source import split_suffix
 
 # Where things lie, and what runs and records them. These may differ when a run is resumed.
 INCIDENTAL = (
@@ -27,8 +29,6 @@ INCIDENTAL = (
     "num_workers",
 )
 DATA, RANKS = "data_hash", "number of processes"
-# The voxels that belong to a detached header of the same name.
-VOXEL_SUFFIXES = (".raw", ".zraw")
 LONGEST_QUOTED_VALUE = 40
 
 
@@ -43,17 +43,18 @@ def data_hash(training: Sequence[Case], validation: Sequence[Case]) -> str:
 
 
 def _content(path: Path) -> list[str]:
-    voxels = filter(Path.is_file, (path.with_suffix(suffix) for suffix in VOXEL_SUFFIXES))
-    files = sorted(path.glob("[!.]*")) if path.is_dir() else [path, *voxels]
-    try:
-        return [_file_hash(file, file.stat().st_mtime_ns) for file in files if not file.is_dir()]
-    except OSError as error:
-        raise InputError(f"{error.filename}: cannot be read ({error.strerror})") from error
+    with naming_failures(path):
+        if path.is_dir():
+            files = sorted(filter(Path.is_file, path.glob("[!.]*")))
+        else:
+            kind = FORMAT_BY_SUFFIX.get(split_suffix(path)[1])
+            files = [path, *(companions(path, kind) if kind else [])]
+        return [_file_hash(file, file.stat().st_size, file.stat().st_mtime_ns) for file in files]
 
 
 @cache
-def _file_hash(path: Path, changed_ns: int) -> str:
-    """Read once for each time of change, as experiments ask for every run."""
+def _file_hash(path: Path, *stamp: int) -> str:
+    """Read once for each size and time, as experiments ask for every run."""
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
 

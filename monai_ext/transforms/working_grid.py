@@ -18,7 +18,7 @@ from torch.nn import functional
 
 from monai_ext.errors import InputError
 from monai_ext.geometry import rescale_coordinates
-from monai_ext.margins import remove_margins
+from monai_ext.margins import imaged_rows, remove_margins
 from monai_ext.scan_tensor import GEOMETRY_KEY, geometry_of
 from monai_ext.volume import Scan
 
@@ -125,6 +125,15 @@ def likely_depth_um(image: np.ndarray) -> float:
     return min(max(cropped_um, len(image) * USUAL_ROW_UM), USUAL_FIELD_UM[0])
 
 
+def likely_field_um(image: np.ndarray) -> tuple[float, float]:
+    """The usual depth and width of a scan ``(H, W, D)``, grown by the padding around it."""
+    height, width, depth = image.shape
+    first, stop = imaged_rows(image[..., depth // 2])
+    if len(shown := np.flatnonzero(first < stop)):
+        image = image[first[shown].min() : stop[shown].max(), shown[0] : shown[-1] + 1]
+    return likely_depth_um(image) * height / len(image), USUAL_FIELD_UM[1] * width / image.shape[1]
+
+
 class ToWorkingGrid(Transform):
     """Resample each B-scan, and give it the working contrast.
 
@@ -161,9 +170,10 @@ class ToWorkingGrid(Transform):
         """The working B-scans as uint8 ``(D, h, w)``, as training stores them."""
         height, width, depth = scan.image.shape
         axial_um, lateral_um, _ = scan.geometry.spacing
+        likely_um = (0.0, 0.0) if axial_um and lateral_um else likely_field_um(scan.image)
         field_um = (
-            height * axial_um if axial_um else likely_depth_um(scan.image),
-            width * lateral_um if lateral_um else USUAL_FIELD_UM[1],
+            height * axial_um if axial_um else likely_um[0],
+            width * lateral_um if lateral_um else likely_um[1],
         )
         size = np.rint(np.divide(field_um, self.spacing_um)).astype(int).clip(SMALLEST_SIDE)
         _check_working_size(scan.image.shape, (*size.tolist(), depth))

@@ -7,8 +7,9 @@ from monai_ext.errors import InputError
 from monai_ext.geometry import Geometry, Spacing
 from monai_ext.scan_tensor import scan_to_tensor
 from monai_ext.schemes import LabelScheme
+from monai_ext.simulator.eye import simulate_eye
 from monai_ext.transforms.predictions import ToSourceGridd, to_segmentation
-from monai_ext.transforms.working_grid import ToWorkingGrid, ToWorkingGridd
+from monai_ext.transforms.working_grid import ToWorkingGrid, ToWorkingGridd, likely_field_um
 from monai_ext.volume import Scan
 
 GEOMETRY = Geometry(Spacing(4.0, 10.0, 100.0))
@@ -28,6 +29,14 @@ def test_the_working_grid_follows_the_spacing_or_else_the_usual_field():
 def test_a_cropped_scan_without_spacing_is_not_magnified_to_the_usual_depth():
     _, height, _ = ToWorkingGrid((8, 20)).resample(Scan(banded_image()[35:85])).shape
     assert 70 < height < 130
+
+
+@pytest.mark.parametrize("level", [0, 255])
+def test_padding_does_not_rescale_a_scan_without_spacing(level):
+    image = simulate_eye(shape=(300, 400, 1)).scan.image
+    padded = np.pad(image, ((90, 40), (100, 60), (0, 0)), constant_values=level)
+    steps = [np.divide(likely_field_um(one), one.shape[:2]) for one in (image, padded)]
+    np.testing.assert_allclose(*steps, rtol=0.04)
 
 
 def test_brightness_and_contrast_are_normalised_away():
