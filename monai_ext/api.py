@@ -30,7 +30,8 @@ from monai_ext.io.atomic import write_at_once
 from monai_ext.io.discovery import find_scans
 from monai_ext.io.label_maps import write_label_map
 from monai_ext.io.source import ScanSource
-from monai_ext.measurements.change import Visit, check_one_eye, comparison_json
+from monai_ext.measurements.change import Visit
+from monai_ext.measurements.visits import compare_visits
 
 Paths = str | Path | Sequence[str | Path]
 
@@ -143,19 +144,17 @@ def compare(results: Paths, output_dir: str | Path, *, scans: Paths = ()) -> Pat
     visits = [result.visit for result in stored]
     if len({visit.name for visit in visits}) < len(visits):
         visits = [visit._replace(name=f"{n}. {visit.name}") for n, visit in enumerate(visits, 1)]
-    check_one_eye(visits)
     weights = [result.provenance.recipe.weights_sha256 for result in stored]
     if len(set(weights)) > 1:
         visits = [
             visit._replace(measurements=visit.measurements.flagged(DIFFERENT_WEIGHTS))
             for visit in visits
         ]
+    comparison = compare_visits(visits)
     page = Path(output_dir) / "comparison.html"
     with writing_to(page.parent):
-        write_at_once(page, render_comparison(visits))
-        write_json(
-            page.with_suffix(".json"), {"weights_sha256": weights, **comparison_json(visits)}
-        )
+        write_at_once(page, render_comparison(comparison))
+        write_json(page.with_suffix(".json"), {"weights_sha256": weights, **comparison.to_json()})
     return page
 
 

@@ -9,7 +9,36 @@ RETINA_NOT_FOUND = Flag(
 COLUMNS_EXCLUDED = Flag(
     "columns_excluded",
     "{share:.0%} of the A-scans show no whole retina (optic disc, blink, image edge or no BM "
-    "found) and are not measured.",
+    "found) and give no thickness.",
+)
+RETINA_CUT_OFF = Flag(
+    "retina_cut_off",
+    "In {bscans} B-scans the retina runs beyond the picture's edge, where it may be folded back; "
+    "no thickness is taken there.",
+)
+TILTED = Flag(
+    "tilted",
+    "The retina is tilted by {degrees:.0f}°. Thickness is taken along the A-scan, so it is up to "
+    "{excess:.0%} more than in a level scan.",
+)
+GAPS_BRIDGED = Flag(
+    "gaps_bridged",
+    "Short gaps without a retina in view, {share:.1%} of the scan, were bridged from their sides. "
+    "A lesion that they cut has no surface area.",
+)
+MEAN_THICKNESS_WITHHELD = Flag(
+    "mean_thickness_withheld",
+    "The A-scans that give a thickness cannot stand for the whole scan, so its mean is withheld.",
+)
+LESIONS_WITHHELD = Flag(
+    "lesions_withheld",
+    "{share:.1%} of the retina is not in view and may hold lesions, so sizes over the whole scan "
+    "are withheld.",
+)
+LESIONS_CLEARED = Flag(
+    "lesions_cleared",
+    "Version 0.1.0 removed any lesions where it was unsure of BM, so they are unknown there; "
+    "segment the scan into a new folder, or draw them.",
 )
 LOW_CONFIDENCE = Flag(
     "low_confidence",
@@ -23,7 +52,11 @@ NO_BOUNDARIES = Flag(
 )
 
 SINGLE_BSCAN = Flag("single_bscan", "One B-scan gives no volumes, fovea or ETDRS fields.")
-NOT_A_RASTER = Flag("not_a_raster", "A {pattern} scan gives no volumes, fovea or ETDRS fields.")
+NOT_A_RASTER = Flag(
+    "not_a_raster",
+    "The B-scans form no raster (their pattern is {pattern}), so they give no volumes, fovea or "
+    "ETDRS fields.",
+)
 BSCANS_UNORDERED = Flag(
     "bscans_unordered", "The B-scans' positions form no raster, so it is not measured."
 )
@@ -50,18 +83,43 @@ FOVEA_NOT_FOUND = Flag(
     "ETDRS fields and volumes within 1, 3 and 6 mm are withheld.",
     Remedy("place the fovea", "--fovea ASCAN BSCAN"),
 )
-FOVEA_UNCERTAIN = Flag(
+CONFIRM_FOVEA = Remedy(
+    "confirm it (or move it, with other numbers)", "--fovea {ascan:.1f} {bscan:.1f}"
+)
+FOVEA_UNCERTAIN = Flag("fovea_uncertain", "The fovea is indistinct; check it.", CONFIRM_FOVEA)
+FOVEA_CONTESTED = Flag(
     "fovea_uncertain",
-    "The fovea is indistinct; check it.",
-    Remedy("confirm it (or move it, with other numbers)", "--fovea {ascan:.1f} {bscan:.1f}"),
+    "More than one place looks like the fovea, and the nearest to fixation was taken; check it.",
+    CONFIRM_FOVEA,
 )
 FIELDS_INCOMPLETE = Flag(
     "fields_incomplete",
-    "The scan does not show all of {count} of the 9 ETDRS fields; values rest on the part shown, "
-    "or are withheld if that is too small.",
+    "Part of the ETDRS grid was not scanned or cannot be measured. A value is withheld where the "
+    "rest cannot stand for its whole field or disc.",
 )
 
 ORDER_ASSUMED = Flag("order_assumed", "Both visits are taken to order their B-scans alike.")
+PLACE_ASSUMED = Flag(
+    "place_assumed", "No landmark aligns the visits, so they are taken to show the same place."
+)
 NOT_ALIGNED = Flag(
-    "not_aligned", "Matching maps needs a fovea in both visits, scanned the same way."
+    "not_aligned",
+    "The visits cannot be laid on each other, so a change is given only for whole discs on the "
+    "fovea.",
+)
+COMPARED_IN_PART = Flag(
+    "compared_in_part",
+    "Changes are taken over what both visits show: {baseline:.0%} of the baseline and {later:.0%} "
+    "of this one.",
+)
+EYE_UNCONFIRMED = Flag(
+    "eye_unconfirmed", "The scans' vessels do not confirm that this is the baseline's eye."
+)
+TILT_DIFFERS = Flag(
+    "tilt_differs", "The visits differ in tilt, which alone can change thickness by {excess:+.0%}."
+)
+DATES_BACKWARDS = Flag(
+    "dates_backwards",
+    "Its file is dated before that of {other}, so a gain may read as a loss; name the visits in "
+    "order of date.",
 )

@@ -1,17 +1,30 @@
-"""Change between visits of one eye."""
+"""Change between visits of one eye, taken over the retina that both of them measured."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from monai_ext.errors import InputError
 from monai_ext.flags import Flag
-from monai_ext.flags.measurements import NOT_ALIGNED, ORDER_ASSUMED
-from monai_ext.measurements.etdrs import DIAMETERS_MM, FIELD_NAMES
-from monai_ext.measurements.summary import Measurements, rounded
-from monai_ext.measurements.thickness import RETINA
+from monai_ext.flags import measurements as flags
+from monai_ext.flags.flag import Folder
+from monai_ext.measurements import figures
+from monai_ext.measurements.alignment import Alignment, align, carry_fovea, nearest_samples
+from monai_ext.measurements.coverage import TOLERANCE, Coverage, Region
+from monai_ext.measurements.en_face import EnFace
+from monai_ext.measurements.etdrs import CENTRAL, DIAMETERS_MM, FIELD_NAMES, FULL_COVERAGE
+from monai_ext.measurements.figures import WHOLE_SCAN, Figures, LesionSize, Regions
+from monai_ext.measurements.fovea import Fovea
+from monai_ext.measurements.lesions import UM2_PER_MM2
+from monai_ext.measurements.maps import Maps
+from monai_ext.measurements.summary import Measurements
+from monai_ext.measurements.thickness import NOTABLE_STRETCH, RETINA, stretch_by_tilt
 from monai_ext.volume import Scan, Segmentation
+
+# Visits that share this much of what each saw, and whose foveas lie this close, keep their own.
+SAME_COVERAGE, SAME_FOVEA_UM = 0.99, 100.0
 
 
 class Visit(NamedTuple):
@@ -23,141 +36,208 @@ class Visit(NamedTuple):
     measurements: Measurements
 
 
-class Change(NamedTuple):
-    """A later visit minus the baseline, aligned on the fovea. Unknown differences are ``None``.
+class DifferentEyesError(InputError):
+    """Two visits do not show the same eye. The message says why, without naming them."""
+
+
+@dataclass(frozen=True)
+class Change(Figures):
+    """A later visit minus the baseline, for the layers and classes that both have.
+
+    Coverage and area are not differences: they are what both visits share of the baseline.
 
     Attributes:
-        field_thickness_um: ILM to BM, for each of the baseline's `Measurements.fields`.
-        lesion_volume_nl: For each class that both visits assess, over each whole scan.
-        lesion_volume_within_nl: The same by the diameter in mm of a disc on the fovea.
-        thickness_map_um: ``(W, D)`` on the baseline's grid, NaN where either visit has no value.
-        lesion_maps_um: Likewise, the change in each class's height.
+        maps_um: The change in `RETINA` and in each class's height, ``(W, D)`` on the baseline's
+            grid and NaN where either visit has no value. Empty if the visits cannot be aligned.
         matched_bscans: For each baseline B-scan the later visit's nearest, or ``None`` where it
-            has none. Empty if the visits cannot be aligned.
+            has none. Empty likewise.
     """
 
-    central_subfield_thickness_um: float | None
-    field_thickness_um: tuple[float | None, ...]
-    lesion_volume_nl: Mapping[str, float | None]
-    lesion_volume_within_nl: Mapping[str, Mapping[int, float | None]]
-    thickness_map_um: np.ndarray | None
-    lesion_maps_um: Mapping[str, np.ndarray]
+    maps_um: Mapping[str, np.ndarray]
     matched_bscans: tuple[int | None, ...]
     flags: tuple[Flag, ...]
 
-
-def check_one_eye(visits: Sequence[Visit]) -> None:
-    """Refuse fewer than two visits, or visits of a right and a left eye."""
-    if len(visits) < 2:
-        raise InputError(f"a comparison needs at least two visits, not {len(visits)}")
-    by_eye = {visit.measurements.geometry.eye: visit.name for visit in visits}
-    if "R" in by_eye and "L" in by_eye:
-        raise InputError(
-            f"{by_eye['R']} is a right eye and {by_eye['L']} a left one; compare visits of one eye"
-        )
-
-
-def _difference(later: float | None, baseline: float | None) -> float | None:
-    return None if later is None or baseline is None else later - baseline
-
-
-def _match_columns(
-    baseline: Measurements, later: Measurements, *, reverse: bool
-) -> list[np.ndarray] | None:
-    """The later A-scan and B-scan at each baseline one's offset from the fovea; -1 for none."""
-    if not (baseline.grid and baseline.fovea and later.grid and later.fovea):
-        return None
-    matches = []
-    for axis, sign in enumerate((1, -1 if reverse else 1)):
-        old, new = baseline.grid[axis], later.grid[axis]
-        offsets_um = old.centres_um - old.position_um(baseline.fovea[:2][axis])
-        wanted_um = new.position_um(later.fovea[:2][axis]) + sign * offsets_um
-        index = np.searchsorted(new.ends_um, wanted_um).clip(max=len(new.ends_um) - 1)
-        inside = (new.starts_um[index] <= wanted_um) & (wanted_um <= new.ends_um[index])
-        matches.append(np.where(inside, index, -1))
-    return matches
-
-
-def measure_change(baseline: Measurements, later: Measurements) -> Change:
-    """Subtract the baseline from a later visit. Rotation between visits is not corrected."""
-    ends = {baseline.geometry.first_bscan, later.geometry.first_bscan}
-    reverse = ends == {"superior", "inferior"}
-    alike = baseline.geometry.fundus_aligned == later.geometry.fundus_aligned
-    flags = []
-    if None in ends:
-        flags.append(ORDER_ASSUMED)
-
-    opposite: dict[str | None, str] = {"first": "last", "last": "first"} if reverse else {}
-    later_um = {
-        (field.ring, opposite.get(field.side, field.side)): field.thickness_um.get(RETINA)
-        for field in later.fields
-        if alike or field.side is None
-    }
-    shared = [name for name in baseline.lesions if name in later.lesions]
-
-    map_changes, matched_bscans = {}, []
-    if alike and (matches := _match_columns(baseline, later, reverse=reverse)):
-        ascans, bscans = matches
-        columns = np.ix_(ascans, bscans)
-        in_both = baseline.quality.valid & later.quality.valid[columns]
-        in_both &= np.outer(ascans >= 0, bscans >= 0)
-        old, new = ({**one.thickness_maps_um, **one.lesion_maps_um} for one in (baseline, later))
-        map_changes = {
-            name: np.where(in_both, new[name][columns] - old[name], np.float32("nan"))
-            for name in (RETINA, *shared)
-            if name in old and name in new
+    def to_json(self, folder: Folder | None = None) -> dict[str, Any]:
+        """The changes under the keys of ``measurements.json``, for the later result's `folder`."""
+        return {
+            **figures.rounded(self.figures_json()),
+            "matched_bscans": list(self.matched_bscans),
+            "flags": [flag.text(folder) for flag in self.flags],
         }
-        matched_bscans = [int(bscan) if bscan >= 0 else None for bscan in bscans]
-    else:
-        flags.append(NOT_ALIGNED)
 
+
+def measure_change(baseline: Maps, later: Maps, *, same_eye: bool = False) -> Change:
+    """Subtract the baseline from a later visit. Rotation between visits is not corrected.
+
+    Args:
+        same_eye: Compare even if the vessels say that these are two eyes.
+
+    Raises:
+        DifferentEyesError: For a right and a left eye, or for vessels that do not match.
+    """
+    if {baseline.geometry.eye, later.geometry.eye} == {"R", "L"}:
+        raise DifferentEyesError("one is a right eye and the other a left one")
+    alignment, one_eye = align(baseline, later)
+    if one_eye is False and not same_eye:
+        raise DifferentEyesError("their vessels do not match")
+
+    notes = [] if one_eye or same_eye else [flags.EYE_UNCONFIRMED]
+    layers = [name for name in baseline.thickness_um if name in later.thickness_um]
+    classes = [name for name in baseline.lesions_um if name in later.lesions_um]
+    maps_um, matched_bscans = {}, []
+    if alignment is None:
+        old, new = (_about_fovea(maps, layers, classes) for maps in (baseline, later))
+        notes.append(flags.NOT_ALIGNED)
+    else:
+        old, new = _over_shared_retina(baseline, later, alignment.placed, layers, classes)
+        notes += _reservations(baseline, later, alignment, old, new)
+        ascans, bscans = map(nearest_samples, baseline.layout, alignment.placed)
+        maps_um = _map_changes_um(baseline, later, ascans, bscans)
+        matched_bscans = [int(bscan) if bscan >= 0 else None for bscan in bscans]
     return Change(
-        central_subfield_thickness_um=_difference(
-            later.central_subfield_thickness_um, baseline.central_subfield_thickness_um
-        ),
-        field_thickness_um=tuple(
-            _difference(later_um.get((field.ring, field.side)), field.thickness_um.get(RETINA))
-            for field in baseline.fields
-        ),
-        lesion_volume_nl={
-            name: _difference(later.lesions[name].volume_nl, baseline.lesions[name].volume_nl)
-            for name in shared
-        },
-        lesion_volume_within_nl={
-            name: {
-                mm: _difference(later.lesions[name].volume_within_nl[mm], volume_nl)
-                for mm, volume_nl in baseline.lesions[name].volume_within_nl.items()
-            }
-            for name in shared
-        },
-        thickness_map_um=map_changes.pop(RETINA, None),
-        lesion_maps_um=map_changes,
+        mean_thickness_um=_minus(new.mean_thickness_um, old.mean_thickness_um),
+        etdrs_thickness_um=_minus(new.etdrs_thickness_um, old.etdrs_thickness_um),
+        etdrs_coverage=old.etdrs_coverage,
+        lesions=_minus(new.lesions, old.lesions),
+        lesion_coverage=old.lesion_coverage,
+        scanned_area_mm2=old.scanned_area_mm2,
+        is_line=old.is_line and new.is_line,
+        maps_um=maps_um,
         matched_bscans=tuple(matched_bscans),
-        flags=tuple(flags),
+        flags=tuple(notes),
     )
 
 
-def comparison_json(visits: Sequence[Visit]) -> dict[str, Any]:
-    """Each visit's measurements, and each later one's change from the first."""
-    baseline, changes = visits[0].measurements, []
-    for visit in visits[1:]:
-        change = measure_change(baseline, visit.measurements)
-        names = [field.name for field in baseline.fields]
-        fields_um = dict(zip(names, change.field_thickness_um, strict=True))
-        within_nl = change.lesion_volume_within_nl.items()
-        changes.append(
-            {
-                "scan": visit.name,
-                "central_subfield_thickness_um": change.central_subfield_thickness_um,
-                "etdrs_thickness_um": {RETINA: {name: fields_um.get(name) for name in FIELD_NAMES}},
-                "lesion_volume_nl": change.lesion_volume_nl,
-                **{
-                    f"lesion_volume_{mm}mm_nl": {name: by_mm[mm] for name, by_mm in within_nl}
-                    for mm in DIAMETERS_MM
-                },
-                "matched_bscans": list(change.matched_bscans),
-                "flags": [flag.text(visit.name) for flag in change.flags],
-            }
-        )
-    contents = [{"scan": visit.name, **visit.measurements.to_json(visit.name)} for visit in visits]
-    return {"changes_from_baseline": rounded(changes), "visits": contents}
+def _minus(later: Any, baseline: Any) -> Any:
+    """Subtract numbers, or like mappings or sizes of them. What either withholds stays so."""
+    if isinstance(baseline, Mapping):
+        return {key: _minus(later[key], value) for key, value in baseline.items()}
+    if isinstance(baseline, LesionSize):
+        return LesionSize(*map(_minus, later, baseline))
+    return None if later is None or baseline is None else later - baseline
+
+
+def _over_shared_retina(
+    baseline: Maps, later: Maps, placed: EnFace, layers: list[str], classes: list[str]
+) -> tuple[Figures, Figures]:
+    """Measure both visits again, each on its own columns, over the fundus that both measured."""
+    visits, grids = (baseline, later), [baseline.layout, later.layout, placed]
+    if not np.array_equal(*(np.sort(grid.bscans.centres_um).round() for grid in grids[::2])):
+        grids = [grid.without_bridges() for grid in grids]
+    across, along = (
+        ours.overlap_um(theirs.starts_um, theirs.ends_um)
+        for ours, theirs in zip(*grids[::2], strict=True)
+    )
+
+    def shared(first: np.ndarray, second: np.ndarray) -> list[np.ndarray]:
+        """For each visit, the share of each column's patch that lies in the masks of both."""
+        return [
+            first * (across @ (second @ along.T)) / grids[0].areas_um2.clip(min=1e-6),
+            second * (across.T @ (first @ along)) / grids[1].areas_um2.clip(min=1e-6),
+        ]
+
+    valid, seen = shared(baseline.valid, later.valid), shared(baseline.seen, later.seen)
+    lost = max(1 - seen[n].sum() / max(maps.seen.sum(), 1) for n, maps in enumerate(visits))
+    foveas = _foveas(baseline, later, placed, same_coverage=1 - lost >= SAME_COVERAGE)
+    old, new = (
+        _measure_part(maps, figures.regions_of(maps, grid, fovea), parts, layers, classes)
+        for maps, grid, fovea, *parts in zip(visits, grids[:2], foveas, valid, seen, strict=True)
+    )
+    return old, new
+
+
+def _foveas(
+    baseline: Maps, later: Maps, placed: EnFace, *, same_coverage: bool
+) -> tuple[Fovea | None, Fovea | None]:
+    """Put both grids on one spot, or missing retina could move one of them and seem a change."""
+    old, new, grid = baseline.fovea, later.fovea, baseline.layout
+    if old and new:
+        apart_um = np.hypot(*(grid.position_um(*old[:2]) - placed.position_um(*new[:2])))
+        if old.origin == new.origin == "user" or (same_coverage and apart_um < SAME_FOVEA_UM):
+            return old, new
+    if new and (not old or new.origin == "user"):
+        return carry_fovea(new, placed, grid), new
+    return old, old and carry_fovea(old, grid, placed)
+
+
+def _about_fovea(maps: Maps, layers: list[str], classes: list[str]) -> Figures:
+    """Only whole discs on the fovea are the same retina however a scan is turned."""
+    regions = figures.regions_of(maps, maps.layout, maps.fovea)
+    discs = {
+        key: region
+        for key, region in regions.items()
+        if key in (CENTRAL, *DIAMETERS_MM) and region.share(maps.valid) >= FULL_COVERAGE
+    }
+    return _measure_part(maps, discs, [maps.valid, maps.seen], layers, classes)
+
+
+def _measure_part(
+    maps: Maps, regions: Regions, parts: list[np.ndarray], layers: list[str], classes: list[str]
+) -> Figures:
+    """One visit's numbers where `parts` give each column's weight for thickness and for lesions."""
+    valid, seen = parts
+    means_um, fields_um = figures.thickness_means_um(
+        {layer: maps.thickness_um[layer] for layer in layers},
+        Coverage(maps.layout, maps.valid, False),
+        _cut_to(regions, valid),
+    )
+    coverage = Coverage(maps.layout, maps.seen, False)
+    sizes = figures.lesion_sizes(maps, classes, coverage, _cut_to(regions, seen))
+    for name, size in sizes.items():
+        in_columns = maps.lesions_um[name] * maps.layout.areas_um2
+        if (in_columns * seen).sum() < (1 - TOLERANCE) * in_columns.sum():
+            sizes[name] = size._replace(surface_area_mm2=None)  # It is known only for the whole.
+    whole = regions.get(WHOLE_SCAN)
+    share = whole.share(seen) if whole else 0.0
+    return Figures(
+        mean_thickness_um=means_um,
+        etdrs_thickness_um=fields_um,
+        etdrs_coverage={
+            name: regions[name].share(valid) if name in regions else None for name in FIELD_NAMES
+        },
+        lesions=sizes,
+        lesion_coverage=share,
+        scanned_area_mm2=share * whole.area_um2 / UM2_PER_MM2 if whole and maps.raster else None,
+        is_line=maps.is_line,
+    )
+
+
+def _cut_to(regions: Regions, part: np.ndarray) -> Regions:
+    """Shrink each region to a part ``(W, D)``, and drop it if too little of it is left."""
+    return {
+        key: Region(region.areas_um2 * part, region.areas_um2 * part)
+        for key, region in regions.items()
+        if region.share(part) > (0 if key == WHOLE_SCAN else figures.least_coverage(key))
+    }
+
+
+def _reservations(
+    baseline: Maps, later: Maps, alignment: Alignment, old: Figures, new: Figures
+) -> Iterator[Flag]:
+    if alignment.basis == "middle":
+        yield flags.PLACE_ASSUMED
+    ends = baseline.geometry.first_bscan, later.geometry.first_bscan
+    if alignment.basis != "vessels" and None in ends and not baseline.is_line:
+        yield flags.ORDER_ASSUMED
+    if min(old.lesion_coverage, new.lesion_coverage) < FULL_COVERAGE:
+        yield flags.COMPARED_IN_PART(baseline=old.lesion_coverage, later=new.lesion_coverage)
+    excess = stretch_by_tilt(later.tilt_degrees) - stretch_by_tilt(baseline.tilt_degrees)
+    if abs(excess) > NOTABLE_STRETCH and None not in (baseline.tilt_degrees, later.tilt_degrees):
+        yield flags.TILT_DIFFERS(excess=excess)
+
+
+def _map_changes_um(
+    baseline: Maps, later: Maps, ascans: np.ndarray, bscans: np.ndarray
+) -> dict[str, np.ndarray]:
+    """Each baseline column against the later one at `ascans` and `bscans`, where -1 is none."""
+    columns, inside = np.ix_(ascans, bscans), np.outer(ascans >= 0, bscans >= 0)
+    seen = inside & baseline.seen & later.seen[columns]
+    changes_um = {
+        name: np.where(seen, later.lesions_um[name][columns] - heights_um, np.nan)
+        for name, heights_um in baseline.lesions_um.items()
+        if name in later.lesions_um
+    }
+    if RETINA in baseline.thickness_um and RETINA in later.thickness_um:
+        thicker_um = later.thickness_um[RETINA][columns] - baseline.thickness_um[RETINA]
+        changes_um[RETINA] = np.where(inside, thicker_um, np.nan)
+    return changes_um

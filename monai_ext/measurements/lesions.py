@@ -1,15 +1,44 @@
 """The size of a lesion: volume and surface area of a bool mask ``(H, W, D)``."""
 
+from collections.abc import Iterator
 from itertools import pairwise
 
 import numpy as np
 from scipy import ndimage
 
 from monai_ext.measurements.en_face import EnFace
+from monai_ext.schemes import LESION_UNIONS, LabelScheme
+from monai_ext.volume import Segmentation
 
 UM3_PER_NL = 1e6
 UM2_PER_MM2 = 1e6
 PERIMETER_DIRECTIONS = 8
+
+
+def reported_classes(scheme: LabelScheme) -> dict[str, list[int]]:
+    """The labels of each class that has sizes: the scheme's own, after any union of them."""
+    labels = scheme.lesion_labels
+    unions = {
+        union: [labels[part] for part in parts]
+        for union, parts in LESION_UNIONS.items()
+        if union not in labels and set(parts) <= set(labels)
+    }
+    return unions | {name: [label] for name, label in labels.items()}
+
+
+def lesion_masks(
+    segmentation: Segmentation, counted: np.ndarray
+) -> Iterator[tuple[str, np.ndarray]]:
+    """Each reported class in the columns `counted` ``(W, D)``, cut to the rows with any lesion."""
+    labels = segmentation.lesions.transpose(2, 0, 1)
+    rows = np.flatnonzero(labels.max(axis=2).any(axis=0))
+    labels = labels[:, rows.min(initial=len(labels[0])) : rows.max(initial=0) + 1]
+    labels = labels * counted.T.copy()[:, None]
+    for name, (first, *others) in reported_classes(segmentation.scheme).items():
+        mask = labels == first
+        for label in others:
+            mask |= labels == label
+        yield name, mask.transpose(1, 2, 0)
 
 
 def column_counts(mask: np.ndarray) -> np.ndarray:
@@ -17,14 +46,9 @@ def column_counts(mask: np.ndarray) -> np.ndarray:
     return mask.view(np.uint8).sum(axis=0, dtype=np.uint16)
 
 
-def volume_nl(heights_um: np.ndarray, areas_um2: np.ndarray) -> float:
-    """Integrate a lesion's height in each column over the columns' areas, both ``(W, D)``."""
-    return float(np.sum(heights_um * areas_um2, dtype=float)) / UM3_PER_NL
-
-
 def lesion_volume_nl(mask: np.ndarray, axial_um: float, grid: EnFace) -> float:
     """The volume of a mask's voxels."""
-    return volume_nl(column_counts(mask) * float(axial_um), grid.areas_um2)
+    return float(np.sum(column_counts(mask) * grid.areas_um2)) * axial_um / UM3_PER_NL
 
 
 def lesion_surface_area_mm2(mask: np.ndarray, axial_um: float, grid: EnFace) -> float:
@@ -48,7 +72,7 @@ def lesion_surface_area_mm2(mask: np.ndarray, axial_um: float, grid: EnFace) -> 
         box = np.s_[rows[0] : rows[-1] + 1, ascans[0] : ascans[-1] + 1]
         pair = np.stack([near[box], far[box]])
         pieces, count = ndimage.label(either[box])
-        edges = [np.bincount(_leaving(pair, pieces, step), minlength=count + 1) for step in steps]
+        edges = [np.bincount(at, minlength=count + 1) for at in _leaving(pair, pieces, steps)]
         walls_um2 = outline_um @ edges / 2 * gap_um
         ledges = np.bincount(pieces[pair[0] ^ pair[1]], minlength=count + 1)
         area_um2 += np.hypot(walls_um2, ledges * axial_um * lateral_um).sum()
@@ -72,10 +96,11 @@ def _crofton_steps(axial_um: float, lateral_um: float) -> tuple[np.ndarray, np.n
     return steps, shares * pixel_um.prod() / np.linalg.norm(steps * pixel_um, axis=1)
 
 
-def _leaving(masks: np.ndarray, pieces: np.ndarray, step: np.ndarray) -> np.ndarray:
-    """The piece of each pixel of `masks` ``(2, H, W)`` from which `step` leads out of its mask."""
-    down, across = step
-    height, width = pieces.shape
-    padded = np.pad(masks, ((0, 0), (0, down), (max(-across, 0), max(across, 0))))
-    ahead = padded[:, down : down + height, max(across, 0) :][..., :width]
-    return np.broadcast_to(pieces, masks.shape)[masks & ~ahead]
+def _leaving(masks: np.ndarray, pieces: np.ndarray, steps: np.ndarray) -> Iterator[np.ndarray]:
+    """For each step, the piece of each pixel of `masks` ``(2, H, W)`` from which it leads out."""
+    (height, width), (below, aside) = pieces.shape, np.abs(steps).max(axis=0)
+    padded = np.zeros((2, height + below, width + 2 * aside), dtype=bool)
+    padded[:, :height, aside : aside + width] = masks
+    both = np.broadcast_to(pieces, masks.shape)
+    for down, across in steps:
+        yield both[masks > padded[:, down : down + height, aside + across :][..., :width]]

@@ -1,18 +1,31 @@
 """Which columns of a scan can be measured, and which B-scans a person should look at.
 
-Limits are relative to the scan's own median thickness, brightness and uncertainty, so that they
-need no spacing and depend little on the weights.
+Thickness and lesions are judged apart: thickness needs the ILM and BM, lesions only a retina that
+is in view. Limits are relative to the scan's own median thickness, brightness and uncertainty, so
+that they need no spacing and depend little on the weights.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
-from scipy import ndimage
 
+from monai_ext.appearance import Appearance, judge_appearance
 from monai_ext.flags import Flag
-from monai_ext.flags.measurements import COLUMNS_EXCLUDED, LOW_CONFIDENCE, RETINA_NOT_FOUND
-from monai_ext.measurements.appearance import judge_appearance
-from monai_ext.volume import WHITE, Scan, Segmentation
+from monai_ext.flags.measurements import (
+    COLUMNS_EXCLUDED,
+    LESIONS_CLEARED,
+    LOW_CONFIDENCE,
+    RETINA_CUT_OFF,
+    RETINA_NOT_FOUND,
+)
+from monai_ext.flags.scans import OPTIC_DISC_SCAN
+from monai_ext.measurements import exclusions
+from monai_ext.measurements.exclusions import median_above_zero, stretches
+from monai_ext.measurements.region import shows_optic_disc
+from monai_ext.measurements.thickness import retina_alone
+from monai_ext.volume import Scan, Segmentation
 
 # Shares of the median thickness. The first marks a retina that is cut off or was erased, and the
 # second an ILM or BM that the model cannot find.
@@ -20,131 +33,190 @@ MIN_THICKNESS = 0.1
 MAX_SURFACE_UNCERTAINTY = 0.25
 # A column is doubtful at this multiple of the median uncertainty, held between these shares.
 DOUBT_FACTOR, DOUBT_LIMITS = 1.6, (0.02, 0.12)
-# At the optic disc, BM is this much less certain than usual over this share of the scan's width,
-# and in this share of the patch the RPE has less than this share of its usual brightness.
-DISC_UNCERTAINTY_FACTOR, DISC_WIDTH, DISC_DARK_SHARE, DISC_BRIGHTNESS = 2.5, 0.025, 0.3, 0.7
 # Shares of columns: of a B-scan to be reviewed, and of a scan to be flagged.
 REVIEW_SHARE, EXCLUDED_SHARE, DOUBTFUL_SHARE = 0.15, 0.05, 1 / 3
 
 
-@dataclass(frozen=True)
-class Quality:
-    """The verdict on a scan and its segmentation.
+class Drawing(NamedTuple):
+    """What a person did to a result. Each is ``(W, D)`` bool, or one value for all columns.
 
     Attributes:
-        valid: ``(W, D)`` bool, the columns that show retina. Only these are measured; none is if
-            the scan as a whole is unusable.
-        doubtful: ``(W, D)`` bool, the valid columns whose boundaries the model is unsure of.
+        boundaries: Where a boundary was moved. Thickness and lesions count there.
+        lesions: Where lesions were painted or erased. They count there, even in the dark.
+        ungradable: Where nothing counts.
+        cleared: Where an old result holds no lesions because they were removed before it was
+            stored. They are unknown there.
+    """
+
+    boundaries: np.ndarray | bool = False
+    lesions: np.ndarray | bool = False
+    ungradable: np.ndarray | bool = False
+    cleared: np.ndarray | bool = False
+
+
+@dataclass(frozen=True)
+class Quality:
+    """The verdict on a scan and its segmentation. Arrays are ``(W, D)`` bool.
+
+    Attributes:
+        valid: Where thickness is measured.
+        doubtful: The valid columns whose boundaries the model is unsure of.
+        seen: Where lesions are known. That includes the optic disc, which has none.
+        counted: Where the segmentation's lesions count. If not `seen`, there may be more.
+        picture: The A-scans between any padding at the sides.
         review_order: The B-scans that deserve a look, the most doubtful first.
+        flags: If nothing can be measured, the first is the reason.
     """
 
     valid: np.ndarray
     doubtful: np.ndarray
+    seen: np.ndarray
+    counted: np.ndarray
+    picture: slice
     review_order: tuple[int, ...] = ()
     flags: tuple[Flag, ...] = ()
 
     @property
     def usable(self) -> bool:
         """Whether anything can be measured."""
-        return bool(self.valid.any())
+        return bool(self.valid.any() or self.seen.any())
 
 
-def assess_quality(scan: Scan, segmentation: Segmentation) -> Quality:
-    """Judge each column from the image and, where there are any, from the boundaries."""
-    valid, fault = judge_appearance(scan.image)
-    if fault:
-        return _unusable(valid, fault)
-    doubtful = np.zeros_like(valid)
-    rows, uncertainty = segmentation.rows, segmentation.uncertainty_rows
-    if rows is not None:
-        thickness = rows[-1] - rows[0]
-        usual = _median_above_zero(thickness[valid])
-        valid &= (thickness > MIN_THICKNESS * usual) & ~_cut_off(scan.image, rows)
-        if uncertainty is not None and valid.any():
-            if np.median(uncertainty[0][valid]) > MAX_SURFACE_UNCERTAINTY * usual:
-                return _unusable(valid, RETINA_NOT_FOUND)
-            valid &= ~_optic_disc(scan.image, segmentation.lesions, rows, uncertainty[-1], valid)
-            valid &= ~_wide_stretches(uncertainty[-1] > MAX_SURFACE_UNCERTAINTY * usual)
-            mean = uncertainty.mean(axis=0)
-            limit = DOUBT_FACTOR * _median_above_zero(mean[valid])
-            doubtful = valid & (mean > np.clip(limit, *np.multiply(DOUBT_LIMITS, usual)))
-    if not valid.any():
-        return _unusable(valid, RETINA_NOT_FOUND)
+class _Columns(NamedTuple):
+    """What the image and the model make of each column, before a person has their say."""
 
-    flags = []
-    if (excluded := 1 - valid.mean()) > EXCLUDED_SHARE:
-        flags.append(COLUMNS_EXCLUDED(share=excluded))
-    if (share := doubtful.sum() / valid.sum()) > DOUBTFUL_SHARE:
-        flags.append(LOW_CONFIDENCE(share=share))
-    shares = (doubtful | ~valid).mean(axis=0)
+    valid: np.ndarray
+    doubtful: np.ndarray
+    seen: np.ndarray
+    disc: np.ndarray
+    cut_off: np.ndarray
+
+
+def assess_quality(
+    scan: Scan, segmentation: Segmentation, drawing: Drawing | None = None
+) -> Quality:
+    """Judge each column from the image, the boundaries if there are any, and a person's work."""
+    segmentation, appearance = retina_alone(segmentation), judge_appearance(scan.image)
+    recognised = _recognise_disc_scan(scan, segmentation, appearance.signal)
+    scan = replace(scan, geometry=replace(scan.geometry, flags=scan.geometry.flags + recognised))
+    nothing = np.zeros_like(appearance.signal)
+    redrawn, painted, ungradable, cleared = (nothing | mask for mask in drawing or Drawing())
+    picture = _between_padding(appearance)
+    judged = None if appearance.fault else _judge(scan, segmentation, appearance, picture)
+    valid, doubtful, seen, disc, cut_off = judged or [nothing] * 5
+
+    if segmentation.rows is not None:
+        redrawn &= segmentation.rows[-1] > segmentation.rows[0]
+    valid = (valid | redrawn) & ~ungradable
+    seen = disc & ~redrawn | (seen | redrawn) & ~cleared | painted & appearance.signal
+    if judged is None:  # Whoever paints in a B-scan that was refused has graded all of it.
+        seen[picture] |= painted.any(axis=0)
+    seen &= ~ungradable
+    counted = (seen | cut_off | cleared & appearance.signal) & ~disc | redrawn | painted
+    quality = Quality(valid, doubtful & valid & ~redrawn, seen, counted & ~ungradable, picture)
+    if not quality.usable:
+        reasons = () if ungradable.all() else (appearance.fault or RETINA_NOT_FOUND,)
+        return replace(quality, flags=reasons)
+
+    shares = (quality.doubtful | ~valid)[picture].mean(axis=0)
     order = [int(bscan) for bscan in np.argsort(-shares, kind="stable")]
-    review_order = tuple(bscan for bscan in order if shares[bscan] > REVIEW_SHARE)
-    return Quality(valid, doubtful, review_order, tuple(flags))
+    return replace(
+        quality,
+        review_order=tuple(bscan for bscan in order if shares[bscan] > REVIEW_SHARE),
+        flags=(
+            *_flags(quality, cut_off & ~valid, cleared & appearance.signal & ~seen),
+            *recognised,
+        ),
+    )
 
 
-def screen(scan: Scan, segmentation: Segmentation) -> tuple[Segmentation, Quality]:
-    """Judge a model's result and clear its lesions in invalid columns, as its volumes omit them."""
-    quality = assess_quality(scan, segmentation)
+def screen(
+    scan: Scan, segmentation: Segmentation, drawing: Drawing | None = None
+) -> tuple[Segmentation, Quality]:
+    """Judge a result and clear the lesions that do not count, as in the disc or in a blink."""
+    quality = assess_quality(scan, segmentation, drawing)
     if not quality.usable:
         return segmentation, quality
-    kept = segmentation.lesions.transpose(2, 0, 1) * quality.valid.T.copy()[:, None]
+    kept = segmentation.lesions.transpose(2, 0, 1) * quality.counted.T.copy()[:, None]
     return replace(segmentation, lesions=kept.transpose(1, 2, 0)), quality
 
 
-def _unusable(like: np.ndarray, fault: Flag) -> Quality:
-    nothing = np.zeros_like(like)
-    return Quality(nothing, nothing, flags=(fault,))
+def _recognise_disc_scan(
+    scan: Scan, segmentation: Segmentation, signal: np.ndarray
+) -> tuple[Flag, ...]:
+    """The flag for a raster of the optic disc whose file does not say what it shows."""
+    geometry = scan.geometry
+    silent = geometry.region is None and not OPTIC_DISC_SCAN.among(geometry.flags)
+    is_raster = geometry.pattern == "raster" and signal.shape[1] > 1
+    return (
+        (OPTIC_DISC_SCAN,)
+        if silent and is_raster and shows_optic_disc(segmentation, signal)
+        else ()
+    )
 
 
-def _median_above_zero(values: np.ndarray) -> float:
-    """Zeros come from a person's corrections, and say nothing of what is usual."""
-    return float(np.median(values[values > 0])) if (values > 0).any() else 0.0
+def _between_padding(appearance: Appearance) -> slice:
+    imaged = (appearance.imaged.first < appearance.imaged.stop).any(axis=1)
+    return slice(int(imaged.argmax()), len(imaged) - int(imaged[::-1].argmax()))
 
 
-def sample_rows(image: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """The grey level at one row in each column, ``(W, D)``."""
-    nearest = np.rint(rows).astype(np.intp).clip(0, len(image) - 1)
-    return np.take_along_axis(image, nearest[None], axis=0)[0]
+def _judge(
+    scan: Scan, segmentation: Segmentation, appearance: Appearance, picture: slice
+) -> _Columns | None:
+    """Apply every test to the picture alone, so that padding changes nothing."""
+    rows, uncertainty = (
+        None if array is None else array[:, picture]
+        for array in (segmentation.rows, segmentation.uncertainty_rows)
+    )
+    inside = Segmentation(segmentation.scheme, segmentation.lesions[:, picture], rows, uncertainty)
+    signal, first, stop = (array[picture] for array in (appearance.signal, *appearance.imaged))
+    columns = _judge_picture(
+        replace(scan, image=scan.image[:, picture]), inside, signal, first, stop
+    )
+    padding = ((picture.start, len(appearance.signal) - picture.stop), (0, 0))
+    return columns and _Columns(*(np.pad(mask, padding) for mask in columns))
 
 
-def _cut_off(image: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """The columns whose retina runs into the image's edge or into a white margin."""
-    cut = (rows[0] < 1) | (rows[-1] > len(image) - 2)
-    cut |= (image[0] >= WHITE) & (sample_rows(image, rows[0] - 3) >= WHITE)
-    return cut | (image[-1] >= WHITE) & (sample_rows(image, rows[-1] + 3) >= WHITE)
+def _judge_picture(
+    scan: Scan, segmentation: Segmentation, signal: np.ndarray, first: np.ndarray, stop: np.ndarray
+) -> _Columns | None:
+    """``None`` if the model finds no retina between the rows `first` and `stop`."""
+    rows, uncertainty = segmentation.rows, segmentation.uncertainty_rows
+    nothing = np.zeros_like(signal)
+    if rows is None:
+        return _Columns(signal, nothing, signal, nothing, nothing)
+    thickness = rows[-1] - rows[0]
+    usual = median_above_zero(thickness[signal])
+    retina = signal & (thickness > MIN_THICKNESS * usual)
+    above = retina & exclusions.beyond_top_edge(scan.image, rows, first, retina)
+    valid = retina & ~above & (rows[-1] <= stop - 2)
+    # Lesions stay in view if only a dome's tip is cut, or if only BM has sunk to the bottom edge.
+    seen = retina & ~stretches(above, exclusions.DOME_WIDTH) & (rows[-2:][0] <= stop - 2)
+    cut_off = retina & ~valid
+    if uncertainty is None:
+        return _Columns(valid, nothing, seen, nothing, cut_off)
+    if not seen.any() or np.median(uncertainty[0][seen]) > MAX_SURFACE_UNCERTAINTY * usual:
+        return None
+
+    has_lesion = segmentation.lesions.max(axis=0) > 0
+    disc = without_rpe = exclusions.patches_without_rpe(scan.image, segmentation, has_lesion, valid)
+    if not OPTIC_DISC_SCAN.among(scan.geometry.flags):
+        disc = exclusions.optic_disc(without_rpe, has_lesion)
+    valid &= ~without_rpe & ~stretches(uncertainty[-1] > MAX_SURFACE_UNCERTAINTY * usual)
+    mean = uncertainty.mean(axis=0)
+    limit = DOUBT_FACTOR * median_above_zero(mean[valid])
+    doubtful = mean > np.clip(limit, *np.multiply(DOUBT_LIMITS, usual))
+    return _Columns(valid, doubtful, seen, disc, cut_off)
 
 
-def _wide(columns: np.ndarray) -> int:
-    return max(3, round(DISC_WIDTH * len(columns)))
-
-
-def _wide_stretches(columns: np.ndarray) -> np.ndarray:
-    """Those of `columns` ``(W, D)`` that lie in a wide run along their B-scan."""
-    core = ndimage.minimum_filter1d(columns, _wide(columns), axis=0)
-    return ndimage.maximum_filter1d(core, _wide(columns), axis=0) & columns
-
-
-def _optic_disc(
-    image: np.ndarray,
-    lesions: np.ndarray,
-    rows: np.ndarray,
-    bm_uncertainty: np.ndarray,
-    valid: np.ndarray,
-) -> np.ndarray:
-    """Wide patches with no RPE for the model to find, other than in the shadow of a lesion.
-
-    A scar or detachment under which the model loses BM is caught too; its thickness is as unknown.
-    """
-    lost = bm_uncertainty > DISC_UNCERTAINTY_FACTOR * _median_above_zero(bm_uncertainty[valid])
-    patches, count = ndimage.label(_wide_stretches(lost) & valid)
-    if count == 0:
-        return np.zeros_like(valid)
-
-    heights = np.linspace(0.02, 0.2, 4)[:, None, None] * np.median((rows[-1] - rows[0])[valid])
-    outer = np.stack([sample_rows(image, row) for row in rows[-1] - heights])
-    rpe = ndimage.uniform_filter1d(outer, _wide(valid), axis=1, output=np.float32).max(axis=0)
-    dark = rpe < DISC_BRIGHTNESS * np.median(rpe, axis=0)
-    labels = np.arange(1, count + 1)
-    is_disc = ndimage.mean(dark, patches, labels) > DISC_DARK_SHARE
-    is_disc &= ndimage.mean(lesions.max(axis=0) > 0, patches, labels) < 0.5
-    return np.isin(patches, labels[is_disc])
+def _flags(quality: Quality, cut_off: np.ndarray, cleared: np.ndarray) -> Iterator[Flag]:
+    valid, cut_off = quality.valid[quality.picture], cut_off[quality.picture]
+    if (excluded := float(1 - valid.mean())) > EXCLUDED_SHARE:
+        yield COLUMNS_EXCLUDED(share=excluded)
+    middle = cut_off[len(cut_off) // 4 : -len(cut_off) // 4]
+    if count := int(stretches(middle, 2 * exclusions.WIDE).any(axis=0).sum()):
+        yield RETINA_CUT_OFF(bscans=count)
+    if (share := float(quality.doubtful.sum() / max(valid.sum(), 1))) > DOUBTFUL_SHARE:
+        yield LOW_CONFIDENCE(share=share)
+    if cleared.any():
+        yield LESIONS_CLEARED

@@ -2,88 +2,79 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from monai_ext.errors import InputError
 from monai_ext.flags import Flag
 from monai_ext.flags.flag import Folder
-from monai_ext.flags.measurements import NO_BOUNDARIES
 from monai_ext.flags.scans import OPTIC_DISC_SCAN
 from monai_ext.geometry import Geometry
-from monai_ext.measurements import etdrs, withheld
-from monai_ext.measurements.en_face import EnFace, en_face
+from monai_ext.measurements import figures, withheld
+from monai_ext.measurements.coverage import Coverage
+from monai_ext.measurements.en_face import EnFace, any_grid, en_face, is_line
+from monai_ext.measurements.etdrs import FIELD_NAMES
+from monai_ext.measurements.figures import WHOLE_SCAN, Figures
 from monai_ext.measurements.fovea import Fovea, find_fovea
 from monai_ext.measurements.lesions import (
     UM2_PER_MM2,
     column_counts,
+    lesion_masks,
     lesion_surface_area_mm2,
-    volume_nl,
+    reported_classes,
 )
+from monai_ext.measurements.maps import Maps
 from monai_ext.measurements.quality import Quality, assess_quality
-from monai_ext.measurements.thickness import RETINA, thickness_maps_um
+from monai_ext.measurements.thickness import retina_alone, thickness_maps_um, tilt_degrees
+from monai_ext.measurements.vessels import vessel_views
 from monai_ext.schemes import LabelScheme
 from monai_ext.volume import Scan, Segmentation
 
 
-class LesionSize(NamedTuple):
-    """One lesion class in the valid columns. What cannot be known is ``None``.
-
-    Attributes:
-        volume_within_nl: By the diameter in mm (1, 3, 6) of a disc on the fovea.
-        cross_section_mm2: The area in the image, for a single B-scan only.
-    """
-
-    volume_nl: float | None
-    volume_within_nl: Mapping[int, float | None]
-    surface_area_mm2: float | None
-    cross_section_mm2: float | None
-
-
-UNKNOWN_SIZE = LesionSize(None, dict.fromkeys(etdrs.DIAMETERS_MM), None, None)
-
-
 @dataclass(frozen=True)
-class Measurements:
+class Measurements(Figures):
     """The numbers and maps of one scan.
 
     Attributes:
         shape: The scan's ``(H, W, D)``.
-        grid: Where the columns lie; ``None`` unless the scan is a raster of known size.
-        thickness_maps_um: ``(W, D)`` float32 by name: ``"ILM to BM"``, ``"ILM to IB-RPE"``, then
-            each layer. NaN in invalid columns. Empty without boundaries or axial spacing.
-        lesion_maps_um: ``(W, D)`` float32, each class's height in each column, 0 in invalid ones.
-            Empty without axial spacing.
-        fields: The nine ETDRS fields; empty without `grid` or `fovea`.
     """
 
-    geometry: Geometry
     scheme: LabelScheme
     shape: tuple[int, ...]
     quality: Quality
-    grid: EnFace | None
-    fovea: Fovea | None
-    thickness_maps_um: Mapping[str, np.ndarray]
-    lesion_maps_um: Mapping[str, np.ndarray]
-    fields: tuple[etdrs.Field, ...]
-    lesions: Mapping[str, LesionSize]
+    maps: Maps
     flags: tuple[Flag, ...]
 
     @property
-    def central_subfield_thickness_um(self) -> float | None:
-        """The mean ILM-to-BM distance in the 1 mm disc around the fovea."""
-        return self.fields[0].thickness_um.get(RETINA) if self.fields else None
+    def geometry(self) -> Geometry:
+        """The scan's."""
+        return self.maps.geometry
 
     @property
-    def mean_thickness_um(self) -> dict[str, float | None]:
-        """The mean of each thickness map over all valid columns."""
-        valid = self.quality.valid
-        weights = None if self.grid is None else self.grid.areas_um2[valid]
-        return {
-            name: float(np.average(thickness[valid], weights=weights)) if valid.any() else None
-            for name, thickness in self.thickness_maps_um.items()
-        }
+    def grid(self) -> EnFace | None:
+        """Where the columns lie; ``None`` unless the scan is a raster of known size."""
+        return self.maps.raster
+
+    @property
+    def fovea(self) -> Fovea | None:
+        """As it was given or found."""
+        return self.maps.fovea
+
+    @property
+    def has_fields(self) -> bool:
+        """Whether the ETDRS grid could be placed."""
+        return bool(self.grid and self.fovea and self.quality.usable)
+
+    @property
+    def thickness_maps_um(self) -> Mapping[str, np.ndarray]:
+        """``(W, D)`` float32 by layer, NaN in invalid columns."""
+        return self.maps.thickness_um
+
+    @property
+    def lesion_maps_um(self) -> Mapping[str, np.ndarray]:
+        """``(W, D)`` float32, each class's height in each column."""
+        return self.maps.lesions_um
 
     def flagged(self, flag: Flag) -> "Measurements":
         """A copy with one more flag."""
@@ -92,9 +83,8 @@ class Measurements:
     def to_json(self, folder: Folder | None = None) -> dict[str, Any]:
         """The measured part of ``measurements.json``, for the result in `folder`."""
         geometry, quality = self.geometry, self.quality
-        named = {field.name: field for field in self.fields}
-        sizes = self.lesions.items()
         content = {
+            "spacing_um": dict(zip(("axial", "lateral", "bscan"), geometry.spacing, strict=True)),
             "shape": dict(zip(("rows", "ascans", "bscans"), self.shape, strict=True)),
             "pattern": geometry.pattern,
             "spacing_origin": geometry.spacing_origin,
@@ -104,45 +94,14 @@ class Measurements:
             "fovea": self.fovea and self.fovea._asdict(),
             "layer_labels": self.scheme.layer_labels,
             "lesion_labels": self.scheme.lesion_labels,
-            "central_subfield_thickness_um": self.central_subfield_thickness_um,
-            "mean_thickness_um": self.mean_thickness_um,
-            "etdrs_coverage": {
-                name: named[name].coverage if name in named else None for name in etdrs.FIELD_NAMES
-            },
-            "etdrs_thickness_um": {
-                layer: {
-                    name: named[name].thickness_um.get(layer) if name in named else None
-                    for name in etdrs.FIELD_NAMES
-                }
-                for layer in self.thickness_maps_um
-            },
-            "lesion_volume_nl": {name: size.volume_nl for name, size in sizes},
-            **{
-                f"lesion_volume_{mm}mm_nl": {
-                    name: size.volume_within_nl[mm] for name, size in sizes
-                }
-                for mm in etdrs.DIAMETERS_MM
-            },
-            "lesion_surface_area_mm2": {name: size.surface_area_mm2 for name, size in sizes},
-            "lesion_cross_section_mm2": {
-                name: size.cross_section_mm2 for name, size in sizes if self.shape[2] == 1
-            },
-            "valid_fraction": float(quality.valid.mean()),
-            "doubtful_fraction": float(quality.doubtful.mean()),
+            **self.figures_json(),
+            "tilt_degrees": self.maps.tilt_degrees,
+            "valid_fraction": float(quality.valid[quality.picture].mean()),
+            "doubtful_fraction": float(quality.doubtful[quality.picture].mean()),
             "bscans_to_review": list(quality.review_order),
             "flags": [flag.text(folder) for flag in self.flags],
         }
-        spacing_um = dict(zip(("axial", "lateral", "bscan"), geometry.spacing, strict=True))
-        return rounded({"spacing_um": spacing_um, **content})
-
-
-def rounded(value: Any) -> Any:
-    """Keep the six digits that single precision supports."""
-    if isinstance(value, dict):
-        return {key: rounded(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [rounded(item) for item in value]
-    return float(f"{value:.6g}") if isinstance(value, float | np.floating) else value
+        return figures.rounded(content)
 
 
 def measure(
@@ -158,60 +117,67 @@ def measure(
         fovea: Its zero-based A-scan and B-scan, in place of the search for it.
         quality: In place of `assess_quality`, for a caller who has judged the scan already.
     """
-    geometry, scheme, rows = scan.geometry, segmentation.scheme, segmentation.rows
-    _, width, depth = scan.image.shape
     quality = quality or assess_quality(scan, segmentation)
-    axial_um, valid = geometry.spacing.axial_um, quality.valid
-    grid = en_face(geometry, width, depth)
-    centre = None if fovea is None else _given_fovea(fovea, width, depth)
+    layout = any_grid(scan.geometry, *quality.valid.shape)
+    # A gap is bridged where the image is missing. Where it shows a retina whose ILM or BM cannot
+    # be placed, the thickness is likely to be unlike that on either side.
+    layers = Coverage(layout, quality.valid, ~quality.seen & ~quality.counted)
+    lesions = Coverage(layout, quality.seen, True)
+    flags = [*quality.flags, *scan.geometry.flags]
+    centre = None if fovea is None else _given(fovea, scan)
+    if centre:  # Whoever places a fovea overrules what took the scan for the disc's.
+        flags = [flag for flag in flags if flag.code != OPTIC_DISC_SCAN.code]
+    elif not OPTIC_DISC_SCAN.among(flags):
+        centre = _find_fovea(scan, retina_alone(segmentation), quality)
+    maps = _draw_maps(scan, segmentation, quality, centre)
 
-    thickness_um = {}
-    if rows is not None and axial_um is not None:
-        names = scheme.boundaries
-        thickness_um = thickness_maps_um(names, rows, axial_um, valid)
-        macular = not OPTIC_DISC_SCAN.among(geometry.flags)
-        if centre is None and grid is not None and quality.usable and macular:
-            centre = find_fovea(scan.image, names, rows, valid=valid, grid=grid, axial_um=axial_um)
+    regions = figures.regions_of(maps, layout, centre if quality.usable else None)
+    whole = regions[WHOLE_SCAN]
+    one_eye = scan.geometry.pattern != "unrelated"
+    means_um, fields_um = figures.thickness_means_um(
+        maps.thickness_um, layers, regions if one_eye else {}
+    )
+    numbers = Figures(
+        mean_thickness_um=means_um,
+        etdrs_thickness_um=fields_um,
+        etdrs_coverage={
+            name: regions[name].share(quality.valid) if name in regions else None
+            for name in FIELD_NAMES
+        },
+        lesions=figures.lesion_sizes(maps, reported_classes(segmentation.scheme), lesions, regions),
+        lesion_coverage=whole.share(quality.seen),
+        scanned_area_mm2=whole.area_um2 / UM2_PER_MM2 if maps.raster else None,
+        is_line=maps.is_line,
+    )
 
-    fields: tuple[etdrs.Field, ...] = ()
-    discs_um2 = {}
-    if grid is not None and centre is not None and quality.usable:
-        sectors_um2 = etdrs.sector_areas_um2(grid, centre)
-        fields = etdrs.measure_fields(thickness_um, valid, sectors_um2, geometry)
-        discs_um2 = etdrs.covered_discs_um2(sectors_um2, valid)
-
-    heights_um = {}
-    sizes = dict.fromkeys(scheme.lesions, UNKNOWN_SIZE)
-    for name, label in scheme.lesion_labels.items() if axial_um else ():
-        mask = segmentation.lesions.transpose(2, 0, 1) == label
-        mask &= valid.T.copy()[:, None]
-        mask = mask.transpose(1, 2, 0)
-        heights_um[name] = column_counts(mask) * np.float32(axial_um)
-        if quality.usable:
-            sizes[name] = _lesion_size(mask, heights_um[name], geometry, grid, discs_um2)
-
-    flags = [*quality.flags, *geometry.flags, *withheld.for_geometry(geometry, depth, grid)]
-    if rows is None:
-        flags.append(NO_BOUNDARIES)
-    if grid is not None and axial_um is not None and quality.usable:
-        flags += withheld.for_grid(centre, fields)
-    applies = {"scan": True, "raster": depth > 1, "grid": bool(fields)}
+    if quality.usable:
+        flags += withheld.explain(maps, numbers, regions, segmentation.scheme, lesions.bridged)
+        if maps.raster and maps.geometry.spacing.axial_um and not OPTIC_DISC_SCAN.among(flags):
+            flags += withheld.explain_grid(maps, numbers, regions)
+    applies = {"scan": True, "raster": scan.image.shape[2] > 1, "grid": len(regions) > 1}
     return Measurements(
-        geometry=geometry,
-        scheme=scheme,
+        **vars(numbers),
+        scheme=segmentation.scheme,
         shape=scan.image.shape,
         quality=quality,
-        grid=grid,
-        fovea=centre,
-        thickness_maps_um=thickness_um,
-        lesion_maps_um=heights_um,
-        fields=fields,
-        lesions=sizes,
+        maps=maps,
         flags=tuple(flag for flag in flags if applies[flag.scope]),
     )
 
 
-def _given_fovea(fovea: Sequence[float], width: int, depth: int) -> Fovea:
+def _find_fovea(scan: Scan, segmentation: Segmentation, quality: Quality) -> Fovea | None:
+    geometry, rows = scan.geometry, segmentation.rows
+    grid, axial_um = en_face(geometry, *quality.valid.shape), geometry.spacing.axial_um
+    if rows is None or not grid or not axial_um:
+        return None
+    # The search needs no BM, so it goes on where only that is lost.
+    inner = Coverage(grid, quality.valid | quality.seen & quality.counted, True)
+    names = segmentation.scheme.boundaries
+    return find_fovea(scan.image, names, rows, coverage=inner, grid=grid, axial_um=axial_um)
+
+
+def _given(fovea: Sequence[float], scan: Scan) -> Fovea:
+    _, width, depth = scan.image.shape
     ascan, bscan = map(float, fovea[:2])
     if not (0 <= ascan <= width - 1 and 0 <= bscan <= depth - 1):
         raise InputError(
@@ -221,25 +187,32 @@ def _given_fovea(fovea: Sequence[float], width: int, depth: int) -> Fovea:
     return Fovea(ascan, bscan)
 
 
-def _lesion_size(
-    mask: np.ndarray,
-    heights_um: np.ndarray,
-    geometry: Geometry,
-    grid: EnFace | None,
-    discs_um2: Mapping[int, np.ndarray],
-) -> LesionSize:
-    axial_um, lateral_um, _ = geometry.spacing
-    if axial_um is None or lateral_um is None:
-        return UNKNOWN_SIZE
-    if grid is not None:
-        within_nl = {mm: volume_nl(heights_um, disc) for mm, disc in discs_um2.items()}
-        return LesionSize(
-            volume_nl=volume_nl(heights_um, grid.areas_um2),
-            volume_within_nl={mm: within_nl.get(mm) for mm in etdrs.DIAMETERS_MM},
-            surface_area_mm2=lesion_surface_area_mm2(mask, axial_um, grid),
-            cross_section_mm2=None,
-        )
-    if mask.shape[2] == 1 and geometry.pattern in ("line", "raster"):
-        area_um2 = float(heights_um.sum(dtype=float)) * lateral_um
-        return UNKNOWN_SIZE._replace(cross_section_mm2=area_um2 / UM2_PER_MM2)
-    return UNKNOWN_SIZE
+def _draw_maps(
+    scan: Scan, segmentation: Segmentation, quality: Quality, fovea: Fovea | None
+) -> Maps:
+    geometry, rows, valid = scan.geometry, segmentation.rows, quality.valid
+    axial_um, raster = geometry.spacing.axial_um, en_face(geometry, *valid.shape)
+    lesions_um, surfaces_mm2, thickness_um, tilt = {}, {}, {}, None
+    if axial_um is not None:
+        for name, mask in lesion_masks(segmentation, quality.counted):
+            lesions_um[name] = column_counts(mask) * np.float32(axial_um)
+            if raster:
+                surfaces_mm2[name] = lesion_surface_area_mm2(mask, axial_um, raster)
+    if axial_um is not None and rows is not None:
+        names = segmentation.scheme.boundaries
+        thickness_um = thickness_maps_um(names, rows, axial_um, valid, lesions_um)
+        if raster or (is_line(geometry, valid.shape[1]) and geometry.spacing.lateral_um):
+            floor_um = rows[names.index("BM") if "BM" in names else -1] * axial_um
+            tilt = tilt_degrees(floor_um, valid, any_grid(geometry, *valid.shape), fovea)
+    return Maps(
+        geometry=geometry,
+        fovea=fovea,
+        valid=valid,
+        seen=quality.seen,
+        picture=quality.picture,
+        thickness_um=thickness_um,
+        lesions_um=lesions_um,
+        vessels=vessel_views(scan, segmentation),
+        surface_area_mm2=surfaces_mm2,
+        tilt_degrees=tilt,
+    )

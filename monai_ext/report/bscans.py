@@ -6,7 +6,7 @@ import numpy as np
 from PIL import Image, ImageColor
 
 from monai_ext.measurements.change import Visit
-from monai_ext.report.colours import BOUNDARY_COLOURS, lesion_colours, paint_labels
+from monai_ext.report.colours import boundary_colours, lesion_colours, paint_labels
 from monai_ext.report.embedding import embed_array, embed_picture
 
 # The B-scans share this much of the page, but none gets less than the minimum.
@@ -56,7 +56,8 @@ def bscan_viewer(visit: Visit) -> dict[str, Any]:
 
 def _pictures(visit: Visit, bytes_each: int) -> list[tuple[str, str]]:
     """Each B-scan and its lesions, which are ``""`` where there are none."""
-    colours = [ImageColor.getrgb(rgb) for rgb in lesion_colours(visit.segmentation.scheme).values()]
+    classes = visit.segmentation.scheme.lesions
+    colours = [ImageColor.getrgb(rgb) for rgb in lesion_colours(classes).values()]
     pictures, start = [], 0
     for index in range(visit.scan.image.shape[2]):
         image = Image.fromarray(visit.scan.image[..., index])
@@ -86,7 +87,7 @@ def _boundaries(visit: Visit) -> dict[str, Any] | None:
     columns = np.linspace(0, width - 1, min(points, width)).round().astype(int)
     steps = (rows[:, columns].transpose(2, 0, 1) + 0.5) * STEPS_PER_ROW
     return {
-        "colours": [BOUNDARY_COLOURS[name] for name in visit.segmentation.scheme.boundaries],
+        "colours": list(boundary_colours(visit.segmentation.scheme.boundaries).values()),
         "columns": columns.tolist(),
         "rows": embed_array(steps.round().clip(0, np.iinfo(np.uint16).max), "<u2"),
         "stepsPerRow": STEPS_PER_ROW,

@@ -1,13 +1,11 @@
 """The colours of boundaries, lesions and maps. A name has the same colour in every report."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import cycle
 
 import numpy as np
 from PIL import Image, ImageColor
-
-from monai_ext.schemes import LabelScheme
 
 BOUNDARY_COLOURS = {
     "ILM": "#ff5d5d",
@@ -23,24 +21,33 @@ BOUNDARY_COLOURS = {
     "BM": "#ffffff",
 }
 LESION_COLOURS = {
-    "fluid": "#1e9bf0",
-    "IRF": "#1e9bf0",
+    "fluid": "#1fb8c9",
+    "IRF": "#2f7ff5",
     "SRF": "#f5b800",
     "PED": "#e0559c",
-    "drusen": "#f5b800",
-    "SHRM": "#17b383",
+    "drusen": "#f0662e",
+    "SHRM": "#5fbf3f",
 }
-SPARE_COLOURS = ("#f0662e", "#9467e0", "#8fb31d", "#b5835a")
+SPARE_COLOURS = ("#9467e0", "#b5835a", "#c9302c", "#6b7d8f")
 THICKNESS_COLOURS = ("#3d4fa8", "#3f9bc4", "#6cc794", "#e9eb7e", "#f6a54f", "#d9413d", "#7d1140")
 CHANGE_COLOURS = ("#1f5fa8", "#86bbdc", "#f7f7f7", "#f0a27f", "#b5202f")
 # Palette entry 0 is transparent.
 LEVELS = 255
 
 
-def lesion_colours(scheme: LabelScheme) -> dict[str, str]:
-    """The colour of each class, in the order of its label."""
+def boundary_colours(names: Iterable[str]) -> dict[str, str]:
+    """The colour of each boundary."""
+    return _colours(names, BOUNDARY_COLOURS)
+
+
+def lesion_colours(names: Iterable[str]) -> dict[str, str]:
+    """The colour of each class."""
+    return _colours(names, LESION_COLOURS)
+
+
+def _colours(names: Iterable[str], known: Mapping[str, str]) -> dict[str, str]:
     spare = cycle(SPARE_COLOURS)
-    return {name: LESION_COLOURS.get(name) or next(spare) for name in scheme.lesions}
+    return {name: known.get(name) or next(spare) for name in names}
 
 
 def paint_labels(labels: np.ndarray, colours: Iterable[tuple[int, ...]]) -> Image.Image:

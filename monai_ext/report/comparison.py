@@ -3,11 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
-
-from monai_ext.measurements.change import Change, Visit, check_one_eye, measure_change
+from monai_ext.measurements.change import Change
 from monai_ext.measurements.summary import Measurements
 from monai_ext.measurements.thickness import RETINA
+from monai_ext.measurements.visits import Comparison
 from monai_ext.report.bscans import bscan_viewer, first_bscan_shown
 from monai_ext.report.colours import RETINA_SCALE, change_scale, lesion_colours, lesion_scale
 from monai_ext.report.fundus import FundusMap, FundusView
@@ -36,30 +35,30 @@ class MapRow(NamedTuple):
     is_change: bool = False
 
 
-def render_comparison(visits: Sequence[Visit]) -> str:
-    """The page's HTML, to be saved as UTF-8. The first visit is the baseline."""
-    check_one_eye(visits)
-    baseline = visits[0].measurements
-    changes = [measure_change(baseline, visit.measurements) for visit in visits[1:]]
+def render_comparison(comparison: Comparison) -> str:
+    """The page's HTML, to be saved as UTF-8."""
+    visits, changes = comparison
     columns = []
     colours: dict[str, str] = {}
     for visit, change in zip(visits, [None, *changes], strict=True):
         view = FundusView.of(visit.measurements)
-        colours |= lesion_colours(visit.segmentation.scheme)
+        colours |= lesion_colours(visit.measurements.lesions)
         shown = bscan_viewer(visit), first_bscan_shown(visit), lesion_solids(visit, view)
         columns.append(Column(visit.name, visit.measurements, change, view, *shown))
 
     views = [column.view if column.measurements.quality.usable else None for column in columns]
     rows = [*_thickness_rows(views, changes), *_lesion_rows(views, changes, colours)]
+    labelled = {name for visit in visits for name in visit.segmentation.scheme.lesions}
     return render_template(
         "comparison.html",
         columns=columns,
         colours=colours,
+        drawn={name: colours[name] for name in colours if name in labelled},
         present={
             lesion
             for visit in visits
-            for lesion, size in visit.measurements.lesions.items()
-            if size.volume_nl
+            for lesion, heights_um in visit.measurements.lesion_maps_um.items()
+            if heights_um.any()
         },
         matched=all(change.matched_bscans for change in changes),
         reach_um=max((view.reach_um for view in views if view), default=None),
@@ -74,10 +73,9 @@ def _thickness_rows(views: Sequence[FundusView | None], changes: Sequence[Change
         else None
         for view in views
     ]
-    differences = [(change.thickness_map_um, change.field_thickness_um) for change in changes]
     return [
         MapRow(f"Thickness, {RETINA}", views, maps),
-        _change_row("Change in thickness", views[0], differences),
+        _change_row("Change in thickness", views[0], changes, RETINA),
     ]
 
 
@@ -94,24 +92,25 @@ def _lesion_rows(
             continue
         scale = lesion_scale(colour, known_um)
         maps = [
-            view.draw(lesion, values, scale) if view and values is not None else None
+            view.draw_lesion(lesion, scale) if view and values is not None else None
             for view, values in zip(views, heights_um, strict=True)
         ]
-        differences = [(change.lesion_maps_um.get(lesion), ()) for change in changes]
         rows.append(MapRow(f"Height of {lesion}", views, maps))
-        rows.append(_change_row(f"Change in height of {lesion}", views[0], differences))
+        rows.append(_change_row(f"Change in height of {lesion}", views[0], changes, lesion))
     return rows
 
 
 def _change_row(
-    title: str,
-    baseline: FundusView | None,
-    differences: Sequence[tuple[np.ndarray | None, Sequence[float | None]]],
+    title: str, baseline: FundusView | None, changes: Sequence[Change], name: str
 ) -> MapRow:
-    """Each later visit's map and field values, which lie on the baseline's grid."""
-    scale = change_scale(values for values, _ in differences if values is not None)
-    maps = [
-        baseline.draw(title, values, scale, fields) if baseline and values is not None else None
-        for values, fields in differences
-    ]
+    """Each later visit's change in one map, which lies on the baseline's grid."""
+    scale = change_scale(change.maps_um[name] for change in changes if name in change.maps_um)
+    maps: list[FundusMap | None] = []
+    for change in changes:
+        if baseline is None or name not in change.maps_um:
+            maps.append(None)
+            continue
+        fields_um = change.etdrs_thickness_um.get(name)
+        labels = baseline.labels(fields_um, change.etdrs_coverage) if fields_um else None
+        maps.append(baseline.draw(title, change.maps_um[name], scale, labels))
     return MapRow(title, [baseline] * (len(maps) + 1), [None, *maps], is_change=True)

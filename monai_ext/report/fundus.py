@@ -4,7 +4,7 @@ A view's x grows with the A-scan and its y down the page, from the fovea or else
 Superior is at the top where that end is known; otherwise the first B-scan is.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -66,7 +66,7 @@ class FundusView:
     @property
     def _origin_um(self) -> list[float]:
         if fovea := self.measurements.fovea:
-            return [axis.position_um(at) for axis, at in zip(self.grid, fovea[:2], strict=True)]
+            return self.grid.position_um(*fovea[:2]).tolist()
         return [float(axis.centres_um[-1]) / 2 for axis in self.grid]
 
     @property
@@ -91,7 +91,7 @@ class FundusView:
     @property
     def rings_um(self) -> tuple[int, ...]:
         """The radii of the ETDRS circles, if the grid could be placed."""
-        return RING_RADII_UM if self.measurements.fields else ()
+        return RING_RADII_UM if self.measurements.has_fields else ()
 
     @property
     def reach_um(self) -> float:
@@ -116,23 +116,37 @@ class FundusView:
         title: str,
         values_um: np.ndarray,
         scale: ColourScale,
-        field_values_um: Sequence[float | None] = (),
+        labels: list[FieldLabel] | None = None,
     ) -> FundusMap:
-        """Paint a map ``(W, D)``, optionally with a value for each of `Measurements.fields`."""
-        known_um = np.where(self.measurements.quality.valid, values_um, np.nan)
-        pixels_um = _resample(_resample(known_um, self.grid.ascans).T, self.grid.bscans)
+        """Paint a map ``(W, D)``, leaving out NaN."""
+        pixels_um = _resample(_resample(values_um, self.grid.ascans).T, self.grid.bscans)
         picture = embed_picture(scale.paint(pixels_um[:: self._down]), "png", compress_level=3)
-        labels = []
-        for field, value_um in zip(self.measurements.fields, field_values_um, strict=False):
-            x, y = self.directions[field.side] if field.side else (0, 0)
-            radius_um, partial = LABEL_RADII_UM[field.ring], field.coverage < etdrs.FULL_COVERAGE
-            labels.append(FieldLabel(x * radius_um, y * radius_um, value_um, partial))
-        return FundusMap(title, picture, scale, labels)
+        return FundusMap(title, picture, scale, labels or [])
+
+    def labels(
+        self, values_um: Mapping[str, float | None], coverage: Mapping[str, float | None]
+    ) -> list[FieldLabel]:
+        """Place each field's value. A field without a name gets none."""
+        if not self.measurements.has_fields:
+            return []
+        names, labels = etdrs.sector_names(self.measurements.geometry), []
+        for (ring, side), name in zip(etdrs.SECTORS, names, strict=True):
+            x, y = np.multiply(self.directions[side] if side else (0, 0), LABEL_RADII_UM[ring])
+            value_um, share = (values_um[name], coverage[name]) if name else (None, None)
+            labels.append(FieldLabel(x, y, value_um, (share or 0) < etdrs.FULL_COVERAGE))
+        return labels
 
     def draw_thickness(self, layer: str, scale: ColourScale) -> FundusMap:
         """Paint one of `Measurements.thickness_maps_um` with its ETDRS means."""
-        means_um = [field.thickness_um.get(layer) for field in self.measurements.fields]
-        return self.draw(layer, self.measurements.thickness_maps_um[layer], scale, means_um)
+        measured = self.measurements
+        labels = self.labels(measured.etdrs_thickness_um[layer], measured.etdrs_coverage)
+        return self.draw(layer, measured.thickness_maps_um[layer], scale, labels)
+
+    def draw_lesion(self, lesion: str, scale: ColourScale) -> FundusMap:
+        """Paint one of `Measurements.lesion_maps_um`. Unseen retina is not shown as dry."""
+        heights_um = self.measurements.lesion_maps_um[lesion]
+        known = self.measurements.quality.seen | (heights_um > 0)
+        return self.draw(lesion, np.where(known, heights_um, np.nan), scale)
 
 
 def _resample(values: np.ndarray, axis: Axis) -> np.ndarray:

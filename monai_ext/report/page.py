@@ -2,7 +2,7 @@
 
 from monai_ext.measurements.change import Visit
 from monai_ext.measurements.summary import Measurements
-from monai_ext.measurements.thickness import RETINA, RETINA_ABOVE_RPE
+from monai_ext.measurements.thickness import WHOLE_RETINA
 from monai_ext.report.bscans import bscan_viewer, first_bscan_shown
 from monai_ext.report.colours import RETINA_SCALE, layer_scale, lesion_colours, lesion_scale
 from monai_ext.report.fundus import FundusView
@@ -17,15 +17,17 @@ def render_report(
     """The page's HTML, to be saved as UTF-8. Parts that the scan cannot support are left out."""
     visit = Visit(name, scan, segmentation, measurements)
     view = FundusView.of(measurements)
-    colours = lesion_colours(segmentation.scheme)
+    colours = lesion_colours(measurements.lesions)
+    layers = [name for name in WHOLE_RETINA if name in measurements.thickness_maps_um]
+    layers += [name for name in measurements.thickness_maps_um if name not in layers]
     thickness_maps, lesion_maps = [], []
     if view is not None and measurements.quality.usable:
-        for layer, thickness_um in measurements.thickness_maps_um.items():
-            whole = layer in (RETINA, RETINA_ABOVE_RPE)
-            scale = RETINA_SCALE if whole else layer_scale(thickness_um)
+        for layer in layers:
+            thickness_um = measurements.thickness_maps_um[layer]
+            scale = RETINA_SCALE if layer in WHOLE_RETINA else layer_scale(thickness_um)
             thickness_maps.append(view.draw_thickness(layer, scale))
         lesion_maps = [
-            view.draw(lesion, heights_um, lesion_scale(colours[lesion], [heights_um]))
+            view.draw_lesion(lesion, lesion_scale(colours[lesion], [heights_um]))
             for lesion, heights_um in measurements.lesion_maps_um.items()
             if heights_um.any()
         ]
@@ -33,6 +35,7 @@ def render_report(
         "report.html",
         name=name,
         measurements=measurements,
+        layers=layers,
         colours=colours,
         viewer=bscan_viewer(visit),
         first_shown=first_bscan_shown(visit),

@@ -27,17 +27,19 @@ def lesion_solids(visit: Visit, view: FundusView | None) -> dict[str, Any] | Non
     if view is None or measurements.grid is None or axial_um is None:
         return None
     labels = segmentation.lesions.transpose(2, 0, 1)
-    inside = (labels != 0) & measurements.quality.valid.T.copy()[:, None]
+    inside = (labels != 0) & measurements.quality.counted.T.copy()[:, None]
     bscan, row, ascan = np.unravel_index(np.flatnonzero(inside), labels.shape)
     if not row.size:
         return None
     floor = np.full_like(row, row.max())
     if segmentation.rows is not None and "BM" in segmentation.scheme.boundaries:
-        floor = segmentation.rows[-1].astype(int)[ascan, bscan]
+        floor = segmentation.rows[segmentation.scheme.boundaries.index("BM")].astype(int)[
+            ascan, bscan
+        ]
     voxels, classes = np.stack([ascan, bscan, floor - row]), labels[bscan, row, ascan]
 
     present = np.flatnonzero(np.bincount(classes))
-    colours = list(lesion_colours(segmentation.scheme).values())
+    colours = list(lesion_colours(segmentation.scheme.lesions).values())
     meshes = []
     for label in present:
         vertices, faces = _surface(voxels[:, classes == label], MAX_VERTICES // len(present))

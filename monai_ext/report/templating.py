@@ -6,9 +6,10 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from monai_ext import __version__
 from monai_ext.measurements import etdrs
-from monai_ext.measurements.thickness import RETINA
+from monai_ext.measurements.figures import rounded
+from monai_ext.measurements.thickness import RETINA, WHOLE_RETINA
 from monai_ext.report.bscans import SCALE_BAR_UM
-from monai_ext.report.colours import BOUNDARY_COLOURS
+from monai_ext.report.colours import boundary_colours
 
 WITHHELD = "–"
 
@@ -17,6 +18,7 @@ def format_number(value: float | None, digits: int = 0, *, signed: bool = False)
     """Round for reading. A withheld value is a dash, and a trace is never shown as none."""
     if value is None:
         return WITHHELD
+    value = rounded(value)  # As the files hold it, so that both round alike.
     if signed and round(value, digits):
         return f"{value:+.{digits}f}".replace("-", "−")
     if not signed and value > 0 and not round(value, digits):
@@ -38,7 +40,8 @@ def _environment() -> Environment:
         version=__version__,
         etdrs=etdrs,
         RETINA=RETINA,
-        BOUNDARY_COLOURS=BOUNDARY_COLOURS,
+        WHOLE_RETINA=WHOLE_RETINA,
+        boundary_colours=boundary_colours,
         SCALE_BAR_UM=SCALE_BAR_UM,
     )
     return environment

@@ -1,61 +1,163 @@
 from dataclasses import replace
+from datetime import date
 
 import numpy as np
 import pytest
 
 from monai_ext.errors import InputError
+from monai_ext.examination import Examination
 from monai_ext.geometry import Spacing
-from monai_ext.measurements.change import Visit, check_one_eye, measure_change
+from monai_ext.measurements.change import DifferentEyesError, Visit, measure_change
+from monai_ext.measurements.columns import table_columns
+from monai_ext.measurements.maps import Maps
 from monai_ext.measurements.summary import measure
-from monai_ext.volume import Scan, Segmentation
+from monai_ext.measurements.visits import compare_visits
+from monai_ext.schemes import DUKE_BOUNDARIES, LabelScheme
+from monai_ext.volume import Segmentation
+
+
+def change_of(baseline, later, **options):
+    return measure_change(measure(*baseline).maps, measure(*later).maps, **options)
+
+
+def codes(result):
+    return {flag.code for flag in result.flags}
+
+
+def differences(change):
+    row = table_columns(change.to_json())
+    return {key: row[key] for key in row if "coverage" not in key and key != "scanned_area_mm2"}
+
+
+def visit(name, eye, **examination):
+    scan = replace(eye[0], examination=Examination(**examination))
+    return Visit(name, scan, eye[1], measure(scan, eye[1]))
 
 
 def test_known_thinning_and_drying(swollen_eye):
     scan, truth = swollen_eye
     rows = truth.rows.copy()
-    rows[0] += 2
-    baseline = measure(scan, truth, fovea=(70, 13))
-    later = measure(scan, Segmentation(truth.scheme, truth.lesions * 0, rows), fovea=(70, 13))
-    change = measure_change(baseline, later)
-    np.testing.assert_allclose(change.field_thickness_um, -16, atol=0.01)
-    np.testing.assert_allclose(change.thickness_map_um, -16, atol=0.01)
-    assert change.lesion_volume_nl["IRF"] == -baseline.lesions["IRF"].volume_nl != 0
-    np.testing.assert_array_equal(change.lesion_maps_um["SRF"], -baseline.lesion_maps_um["SRF"])
+    rows[-1] += 2
+    baseline = measure(scan, truth)
+    change = change_of(swollen_eye, (scan, Segmentation(truth.scheme, truth.lesions * 0, rows)))
+    np.testing.assert_allclose([*change.etdrs_thickness_um["ILM to BM"].values()], 16, atol=0.01)
+    np.testing.assert_allclose(change.maps_um["ILM to BM"], 16, atol=0.01)
+    np.testing.assert_array_equal(change.maps_um["SRF"], -baseline.lesion_maps_um["SRF"])
+    assert change.lesions["IRF"].volume_nl == pytest.approx(-baseline.lesions["IRF"].volume_nl)
+    assert not change.flags
 
 
-def test_a_shifted_and_reversed_scan_of_the_same_eye_shows_no_change(swollen_eye):
-    scan, truth = swollen_eye
-    part = np.s_[:, 8:, :1:-1]
-    geometry = replace(scan.geometry, first_bscan="inferior")
-    later = Segmentation(truth.scheme, truth.lesions[part], truth.rows[part])
-    change = measure_change(measure(scan, truth), measure(Scan(scan.image[part], geometry), later))
+def test_visits_that_cover_the_same_differ_by_their_own_numbers(swollen_eye, make_eye):
+    baseline, later = measure(*swollen_eye), measure(*make_eye(severity=0.4))
+    old, new = (table_columns(one.to_json()) for one in (baseline, later))
+    change = differences(measure_change(baseline.maps, later.maps))
+    assert change == pytest.approx({key: new[key] - old[key] for key in change}, abs=0.01)
+    assert change["fluid_volume_nl"] < -50
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_removing_data_never_looks_like_a_change(swollen_eye, take, darken, seed):
+    rng = np.random.default_rng(seed)
+    first, ascan = rng.integers(4, 20), rng.integers(100)
+    later = darken(swollen_eye, bscans=slice(first, first + rng.integers(4)))
+    later = darken(
+        later, slice(ascan, ascan + rng.integers(30)), slice(*sorted(rng.integers(27, size=2)))
+    )
+    bscans = np.delete(
+        np.arange(rng.integers(4), 27 - rng.integers(4)), rng.integers(3, 15, seed % 3)
+    )
+    ascans = slice(rng.integers(25), 136 - rng.integers(25))
+    later = take(later, ascans, bscans, bscan_positions_um=tuple(250.0 * bscans))
+    for pair in [(swollen_eye, later), (later, swollen_eye)]:
+        change = differences(change_of(*pair))
+        assert change["fluid_volume_nl"] is not None
+        given = {key: value for key, value in change.items() if value and "surface" not in key}
+        assert given == pytest.approx(dict.fromkeys(given, 0), abs=0.3)
+
+
+@pytest.mark.parametrize("first_bscan", ["inferior", None])
+def test_a_shifted_and_reversed_scan_is_matched(swollen_eye, take, first_bscan):
+    later = take(swollen_eye, np.s_[8:], np.s_[:1:-1], first_bscan=first_bscan)
+    change = change_of(swollen_eye, later)
     assert change.matched_bscans == (None, None, *range(24, -1, -1))
-    assert np.isnan(change.thickness_map_um[:8]).all()
-    np.testing.assert_array_equal(change.thickness_map_um[8:, 2:], 0)
-    np.testing.assert_allclose(change.field_thickness_um[:5], 0, atol=1)
+    assert np.isnan(change.maps_um["ILM to BM"][:8]).all()
+    np.testing.assert_array_equal(change.maps_um["ILM to BM"][8:, 2:], 0)
+    assert change.central_subfield_thickness_um == pytest.approx(0, abs=0.01)
+    assert codes(change) == {"compared_in_part"}
 
 
-def test_unknowns_give_no_change(swollen_eye):
+def test_a_field_beside_the_fovea_is_compared_by_its_vessels(swollen_eye, take):
+    later = take(swollen_eye, np.s_[:62])
+    assert measure(*later).fovea is None
+    change = change_of(swollen_eye, later)
+    assert change.lesions["fluid"].volume_nl == pytest.approx(0, abs=0.3)
+    assert change.central_subfield_thickness_um is None
+
+
+def test_unknowns_give_no_change(swollen_eye, take):
+    change = change_of(swollen_eye, take(swollen_eye, spacing=Spacing()))
+    assert not any(value is not None for value in differences(change).values())
+    assert "not_aligned" in codes(change)
+
+
+def test_a_rotated_raster_is_compared_only_in_discs(swollen_eye, take):
+    change = change_of(swollen_eye, take(swollen_eye, fundus_aligned=False))
+    assert [*change.etdrs_thickness_um["ILM to BM"].values()] == [0, *[None] * 8]
+    assert change.lesions["IRF"][:2] == (None, {1: 0, 3: 0, 6: 0})
+    assert not change.maps_um
+
+
+def test_single_bscans_are_compared_where_both_show_retina(swollen_eye, take, darken):
+    line = take(swollen_eye, bscans=[13], pattern="line")
+    change = change_of(line, darken(line, np.s_[50:75]))
+    assert change.lesions["fluid"].cross_section_mm2 == pytest.approx(0, abs=1e-6)
+    assert {"place_assumed", "compared_in_part"} <= codes(change)
+
+
+def test_old_and_new_schemes_compare_on_what_they_share(swollen_eye):
     scan, truth = swollen_eye
-    unscaled = replace(scan, geometry=replace(scan.geometry, spacing=Spacing()))
-    change = measure_change(measure(scan, truth), measure(unscaled, truth))
-    assert change.central_subfield_thickness_um is change.lesion_volume_nl["IRF"] is None
-    assert change.flags[0].code == "not_aligned"
+    scheme = LabelScheme(DUKE_BOUNDARIES, {"fluid": ("ILM", "IB-RPE"), "drusen": ("IB-RPE", "BM")})
+    rows = truth.rows[[truth.scheme.boundaries.index(name) for name in DUKE_BOUNDARIES]]
+    old = Segmentation(scheme, np.isin(truth.lesions, (1, 2)).astype(np.uint8), rows)
+    change = change_of((scan, old), swollen_eye)
+    assert set(change.lesions) == {"fluid"}
+    assert set(differences(change).values()) == {0}
 
 
-def test_a_rotated_raster_is_compared_only_at_the_centre(swollen_eye):
-    scan, truth = swollen_eye
-    rotated = replace(scan, geometry=replace(scan.geometry, fundus_aligned=False))
-    change = measure_change(measure(scan, truth), measure(rotated, truth))
-    assert change.field_thickness_um == (0, *[None] * 8)
-    assert change.thickness_map_um is None
+def test_stored_maps_give_the_same_change(swollen_eye, make_eye, tmp_path):
+    baseline, later = measure(*swollen_eye).maps, measure(*make_eye(severity=0.4)).maps
+    np.savez(tmp_path / "maps.npz", allow_pickle=False, **later.to_arrays())
+    with np.load(tmp_path / "maps.npz") as stored:
+        change = measure_change(baseline, Maps.from_arrays(stored))
+    assert differences(change) == differences(measure_change(baseline, later))
 
 
-def test_a_right_and_a_left_eye_are_not_compared(swollen_eye):
-    scan, truth = swollen_eye
-    left = replace(scan, geometry=replace(scan.geometry, eye="L"))
-    visits = [
-        Visit(name, one, truth, measure(one, truth)) for name, one in [("a", scan), ("b", left)]
-    ]
+@pytest.mark.parametrize("seed", [2, 3, 4])
+def test_another_eye_is_told_by_its_vessels(swollen_eye, make_eye, seed):
+    other = make_eye(seed=seed)
+    with pytest.raises(DifferentEyesError, match="vessels"):
+        change_of(swollen_eye, other)
+    assert change_of(swollen_eye, other, same_eye=True).central_subfield_thickness_um
+
+
+def test_a_scan_too_small_to_tell_is_compared_with_a_flag(swollen_eye, make_eye, take):
+    small = take(make_eye(seed=2), np.s_[40:100], np.s_[7:20])
+    assert "eye_unconfirmed" in codes(change_of(swollen_eye, small))
+
+
+def test_other_sides_and_other_patients_are_refused_by_name(swollen_eye, take):
+    baseline = visit("a", swollen_eye, patient_id="secret1")
     with pytest.raises(InputError, match="a is a right eye and b a left one"):
-        check_one_eye(visits)
+        compare_visits([baseline, visit("b", take(swollen_eye, eye="L"))], same_eye=True)
+    visits = [baseline, visit("b", swollen_eye, patient_id="secret2")]
+    with pytest.raises(InputError, match=r"a and b .* different patients") as refusal:
+        compare_visits(visits)
+    assert "secret" not in f"{refusal.value}{compare_visits(visits, same_eye=True).to_json()}"
+
+
+def test_dates_that_run_backwards_are_pointed_out(swollen_eye):
+    days = {"a": 1, "b": 9, "c": 5}
+    visits = [visit(name, swollen_eye, date=date(2001, 2, day)) for name, day in days.items()]
+    comparison = compare_visits(visits)
+    assert [codes(change) for change in comparison.changes] == [set(), {"dates_backwards"}]
+    assert "2001" not in str(comparison.changes[1].flags[0])

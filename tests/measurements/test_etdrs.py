@@ -1,3 +1,4 @@
+from typing import NamedTuple
 from xml.etree import ElementTree
 
 import numpy as np
@@ -6,8 +7,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from monai_ext.geometry import Geometry, Spacing
+from monai_ext.measurements.coverage import Coverage
 from monai_ext.measurements.en_face import en_face
-from monai_ext.measurements.etdrs import measure_fields, sector_areas_um2
+from monai_ext.measurements.etdrs import FIELD_NAMES, lay_grid, sector_areas_um2
+from monai_ext.measurements.figures import thickness_means_um
 from monai_ext.measurements.fovea import Fovea
 
 SPACING = Spacing(4, 20, 125)
@@ -15,18 +18,24 @@ X_MM, Y_MM = np.meshgrid((np.arange(340) - 170) * 0.02, np.arange(-27, 28) * 0.1
 CENTRE = Fovea(170, 27)
 
 
+class Field(NamedTuple):
+    coverage: float
+    mean: float | None
+
+
 def fields_of(values, *, valid=None, fovea=CENTRE, spacing=SPACING, **known):
     geometry = Geometry(spacing, **{"eye": "R", "first_bscan": "superior", **known})
-    sectors = sector_areas_um2(en_face(geometry, *values.shape), fovea)
+    grid = en_face(geometry, *values.shape)
     valid = np.ones(values.shape, dtype=bool) if valid is None else valid
-    return {
-        field.name: field for field in measure_fields({"map": values}, valid, sectors, geometry)
-    }
+    regions = lay_grid(grid, fovea, geometry)
+    means = thickness_means_um({"map": values}, Coverage(grid, valid, True), regions)[1]["map"]
+    named = [name for name in FIELD_NAMES if name in regions]
+    return {name: Field(regions[name].share(valid), means[name]) for name in named}
 
 
 def means_of(values, **options):
     fields = fields_of(values, **options)
-    return {name: field.thickness_um.get("map") for name, field in fields.items()}
+    return {name: field.mean for name, field in fields.items()}
 
 
 @settings(max_examples=10, deadline=None, derandomize=True)
@@ -58,8 +67,8 @@ def test_sides(eye, sign, first_bscan, down):
 
 
 def test_unknown_sides_have_no_name():
-    assert set(fields_of(X_MM, eye=None, first_bscan=None)) == {"central", None}
-    assert set(fields_of(X_MM, fundus_aligned=False)) == {"central", None}
+    assert set(fields_of(X_MM, eye=None, first_bscan=None)) == {"central"}
+    assert set(fields_of(X_MM, fundus_aligned=False)) == {"central"}
 
 
 @pytest.mark.parametrize("direction", [1, -1])
@@ -76,16 +85,16 @@ def test_a_wide_gap_is_not_covered():
     positions = tuple(125.0 * kept)
     fields = fields_of(X_MM[:, kept], fovea=Fovea(170, 21.5), bscan_positions_um=positions)
     assert fields["central"].coverage == 0
-    assert not fields["central"].thickness_um
+    assert fields["central"].mean is None
 
 
 def test_invalid_columns_lower_coverage_and_are_not_averaged():
     valid = X_MM < 1.8
     fields = fields_of(np.where(valid, 250, np.nan), valid=valid)
     assert 0.1 < fields["outer_nasal"].coverage < 0.5
-    assert not fields["outer_nasal"].thickness_um
+    assert fields["outer_nasal"].mean is None
     assert 0.95 < fields["outer_superior"].coverage < 1
-    assert fields["outer_superior"].thickness_um["map"] == pytest.approx(250)
+    assert fields["outer_superior"].mean == pytest.approx(250)
 
 
 @pytest.mark.parametrize(("eye", "laterality"), [("R", "OD"), ("L", "OS")])
@@ -110,5 +119,5 @@ def test_real_surfaces_agree_with_eyepy(real_data, eye, laterality):
     names = ["central", *(f"{ring}_{side}" for ring in ("inner", "outer") for side in sides)]
     for name, mask in zip(names, masks.values(), strict=True):
         values = picture[mask > 0.5]
-        assert fields[name].thickness_um["map"] == pytest.approx(np.nanmean(values), abs=0.5)
+        assert fields[name].mean == pytest.approx(np.nanmean(values), abs=0.5)
         assert fields[name].coverage == pytest.approx(np.isfinite(values).mean(), abs=0.01)

@@ -35,6 +35,46 @@ def test_thickness_and_volume_match_a_direct_count(swollen_eye):
     assert content["flags"] == set()
 
 
+def test_the_numbers_of_trials_match_a_direct_count(swollen_eye):
+    _, truth = swollen_eye
+    content = content_of(*swollen_eye)
+    heights_um = {
+        name: (truth.lesions == n).sum(0) * 8 for name, n in content["lesion_labels"].items()
+    }
+    assert content["lesion_max_height_um"]["PED"] == heights_um["PED"].max() > 0
+    for key in ("lesion_volume_nl", "lesion_volume_1mm_nl"):
+        assert content[key]["fluid"] == pytest.approx(
+            content[key]["IRF"] + content[key]["SRF"], 1e-4
+        )
+    for name, fields_nl in content["etdrs_lesion_volume_nl"].items():
+        assert sum(fields_nl.values()) == pytest.approx(content["lesion_volume_6mm_nl"][name], 1e-4)
+        assert fields_nl["central"] == content["lesion_volume_1mm_nl"][name]
+    means_um = content["mean_thickness_um"]
+    spaces_um = {
+        ("ILM to BM", "ILM to OB-RPE"): (truth.rows[-1] - truth.rows[-2]) * 8,
+        ("ILM to IB-RPE", "neurosensory retina"): heights_um["SRF"] + heights_um["SHRM"],
+    }
+    for (with_it, without), space_um in spaces_um.items():
+        assert means_um[with_it] - means_um[without] == pytest.approx(space_um.mean(), abs=0.3)
+
+
+@pytest.mark.parametrize(("degrees", "flags"), [(0, set()), (25, {"tilted"})])
+def test_strong_tilt_is_measured_and_flagged(swollen_eye, take, degrees, flags):
+    scan, truth = take(swollen_eye, np.s_[60:81], [13], pattern="line")
+    slope = np.tan(np.radians(degrees)) * 50 / 8 * np.arange(-10, 11)[:, None]
+    rows = truth.rows - truth.rows[-1] + 115 + slope
+    content = content_of(scan, replace(truth, rows=rows))
+    assert content["tilt_degrees"] == pytest.approx(degrees, abs=0.1)
+    assert content["flags"] - {"single_bscan"} == flags
+
+
+def test_no_flag_where_it_cannot_matter(swollen_eye, take):
+    unknown = {"eye": None, "first_bscan": None}
+    line = take(swollen_eye, bscans=[13], pattern="line")
+    assert content_of(*line, **unknown)["flags"] == {"single_bscan"}
+    assert content_of(*swollen_eye, spacing=Spacing(), **unknown)["flags"] == {"spacing_unknown"}
+
+
 def test_a_slab_fills_each_disc(swollen_eye):
     scan, _ = swollen_eye
     slab = np.zeros_like(scan.image)

@@ -7,6 +7,7 @@ import pytest
 from selenium import webdriver
 from selenium.webdriver.common.keys import Keys
 
+from monai_ext.measurements.visits import compare_visits
 from monai_ext.report.comparison import render_comparison
 from monai_ext.report.page import render_report
 
@@ -82,7 +83,9 @@ def test_the_report_answers_its_controls(browser, open_page, visit):
 
 
 def test_one_slider_moves_matched_bscans(open_page, make_visit, visit):
-    find = open_page(render_comparison([visit, make_visit(severity=0.4, fovea=(48, 8))]))
+    find = open_page(
+        render_comparison(compare_visits([visit, make_visit(severity=0.4, fovea=(48, 8))]))
+    )
     captions, (slider,) = find(".viewer figcaption"), find(".slider input")
     assert [caption.text.split()[1] for caption in captions] == ["6", "8"]
     slider.send_keys(Keys.END)
@@ -94,6 +97,6 @@ def test_one_slider_moves_matched_bscans(open_page, make_visit, visit):
 
 def test_unmatched_visits_have_a_slider_each(open_page, make_visit):
     single = make_visit(shape=(160, 96, 1), geometry={"eye": None})
-    find = open_page(render_comparison([make_visit(layers=False), single]))
+    find = open_page(render_comparison(compare_visits([make_visit(layers=False), single])))
     assert [slider.is_displayed() for slider in find(".slider input")] == [True, False]
     assert all(image.get_dom_attribute("href") for image in find(".grey"))

@@ -75,10 +75,11 @@ def test_each_number_lies_on_the_part_of_the_map_that_it_averages(make_visit, fi
 def test_excluded_columns_and_gaps_are_left_unpainted(make_visit):
     positions_um = (*range(0, 1200, 200), *range(4000, 5400, 200))
     measurements = make_visit(geometry={"bscan_positions_um": positions_um}).measurements
-    valid = np.ones((96, 13), dtype=bool)
-    valid[:24] = False
-    view = FundusView.of(replace(measurements, quality=replace(measurements.quality, valid=valid)))
-    painted = pixels(view.draw("", np.ones((96, 13)), RETINA_SCALE).picture) > 0
+    seen = np.ones((96, 13), dtype=bool)
+    seen[:24] = False
+    view = FundusView.of(replace(measurements, quality=replace(measurements.quality, seen=seen)))
+    measurements.lesion_maps_um["PED"][:] = 0
+    painted = pixels(view.draw_lesion("PED", RETINA_SCALE).picture) > 0
     assert not painted[:, :79].any()
     assert not painted[90:220].any()
     assert painted[:70, 81:].all()

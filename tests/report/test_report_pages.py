@@ -8,7 +8,9 @@ import pytest
 from monai_ext.errors import InputError
 from monai_ext.flags import Flag
 from monai_ext.geometry import Spacing
+from monai_ext.measurements.columns import table_columns
 from monai_ext.measurements.summary import measure
+from monai_ext.measurements.visits import compare_visits
 from monai_ext.report.comparison import render_comparison
 from monai_ext.report.page import render_report
 from monai_ext.report.templating import format_number
@@ -16,8 +18,9 @@ from monai_ext.report.templating import format_number
 MARKUP = '</title></script><img src=x onerror="1"> & {{ 7 * 7 }} é'
 PARTS = {"B-scan", "Thickness", "Lesion height", "Lesions in 3D", "Lesion size"}
 TABLE = "Mean thickness by layer, µm"
+FIELDS = "Lesion volume by field, nL"
 VARIANTS = {
-    "complete": ({}, {*PARTS, TABLE}),
+    "complete": ({}, {*PARTS, TABLE, FIELDS}),
     "no lesions": ({"lesions": ()}, {"B-scan", "Thickness", TABLE}),
     "no boundaries": ({"layers": False}, PARTS - {"Thickness"}),
     "single B-scan": ({"shape": (160, 96, 1)}, {"B-scan", TABLE}),
@@ -27,13 +30,17 @@ VARIANTS = {
         {"spacing": Spacing(12, 62, None)},
         {"B-scan", "Thickness", "Lesion height", TABLE},
     ),
-    "no eye": ({"geometry": {"eye": None, "first_bscan": None}}, {*PARTS, TABLE}),
+    "no eye": ({"geometry": {"eye": None, "first_bscan": None}}, {*PARTS, TABLE, FIELDS}),
 }
 
 
 def text_of(page):
     body = re.sub(r"<(script|style).*?</\1>", "", page, flags=re.DOTALL)
     return " ".join(html.unescape(re.sub(r"<[^>]*>", " ", body)).split())
+
+
+def compare(visits):
+    return render_comparison(compare_visits(visits))
 
 
 def headings(page):
@@ -55,27 +62,40 @@ def test_a_page_has_the_parts_that_its_scan_supports(make_visit, visit, variant)
     other = make_visit(**options)
     report = render_report(*other)
     assert headings(report) == expected
-    for page in (report, *map(render_comparison, [(other, visit), (visit, other), (other, other)])):
+    for page in (report, *map(compare, [(other, visit), (visit, other), (other, other)])):
         assert not re.search(r"\b(None|nan|inf)\b", text_of(page))
 
 
-def test_nothing_unknown_is_named(make_visit):
-    text = text_of(render_report(*make_visit(**VARIANTS["no eye"][0])))
-    assert "Eye unknown" in text
-    assert not re.search(r"(inner|outer) (nasal|temporal|superior|inferior)|\b[NTSI]\b", text)
+@pytest.mark.parametrize("geometry", [{}, {"eye": None}, {"eye": None, "first_bscan": None}])
+def test_the_page_the_json_and_the_table_agree(make_visit, geometry):
+    visit = make_visit(geometry=geometry, fovea=(30, 6))
+    page, content = render_report(*visit), visit.measurements.to_json()
+    row, text = table_columns(content), text_of(page)
+    for layer, fields_um in content["etdrs_thickness_um"].items():
+        values = [content["mean_thickness_um"][layer], *fields_um.values()]
+        assert f"{layer[1:]} {' '.join(map(format_number, values))}" in text
+    for name, fields_nl in content["etdrs_lesion_volume_nl"].items():
+        values = [row[f"{name}_volume{part}_nl"] for part in ("", *(f"_{at}" for at in fields_nl))]
+        assert values == [content["lesion_volume_nl"][name], *fields_nl.values()]
+        assert f"{name} {' '.join(format_number(value, 1) for value in values)}" in text
+    fields_um = content["etdrs_thickness_um"]["ILM to BM"]
+    assert fields_um == {field: row[f"ilm_to_bm_{field}_um"] for field in fields_um}
+    on_map = re.findall(r'class="value"[^>]*>([^<*]*)', page)[:9]
+    assert sorted(on_map) == sorted(map(format_number, fields_um.values()))
+    assert ("N" in re.findall(r'class="compass"[^>]*>(\w)', page)) == ("eye" not in geometry)
 
 
 def test_a_blank_scan_shows_no_number(visit):
     blank = replace(visit.scan, image=np.zeros_like(visit.scan.image))
     page = render_report("blank", blank, visit.segmentation, measure(blank, visit.segmentation))
     assert headings(page) == {"B-scan"}
-    assert text_of(page).count("– withheld") == 6
+    assert text_of(page).count("– withheld") == 8
 
 
 def test_names_stay_text_and_nothing_is_fetched(visit):
     flagged = replace(visit.measurements, flags=(Flag("stray_file", "{name}")(name=MARKUP),))
     named = visit._replace(name=MARKUP, measurements=flagged)
-    for page in (render_report(*named), render_comparison([named, named])):
+    for page in (render_report(*named), compare([named, named])):
         assert "<img" not in page
         assert MARKUP in text_of(page)
         assert set(re.findall(r'(?:href|src)="(\w*)', page)) == {"data"}
@@ -92,20 +112,20 @@ def test_pure_noise_stays_within_ten_megabytes(make_visit):
 def test_a_comparison_gives_each_visit_and_its_change(make_visit, visit):
     later = make_visit("later", severity=0.3)
     before, after = (one.measurements.central_subfield_thickness_um for one in (visit, later))
-    page = render_comparison([visit, later])
+    page = compare([visit, later])
     assert f"thickness, µm {before:.0f} {after:.0f} −{before - after:.0f}" in text_of(page)
     assert {"Change in thickness", "Change in height of SRF", "Lesions in 3D"} < headings(page)
 
 
 def test_a_class_that_a_visit_lacks_is_not_zero(make_visit, visit):
-    text = text_of(render_comparison([visit, make_visit(layers=False)]))
-    assert "Fluid volume, nL not assessed" in text
-    assert "B-scans, not matched" in text
+    text = text_of(compare([visit, make_visit(layers=False)]))
+    assert re.search(r"SRF volume, nL [\d.]+ not assessed", text)
+    assert re.search(r"Fluid volume, nL ([\d.]+) \1 0.0", text)
 
 
 def test_two_eyes_are_not_compared(make_visit, visit):
     with pytest.raises(InputError, match="one eye"):
-        render_comparison([visit, make_visit(eye="L")])
+        compare([visit, make_visit(eye="L")])
 
 
 @pytest.mark.parametrize(
