@@ -25,7 +25,7 @@ JUDGED_BSCANS = 9
 MIN_CONTRAST, MIN_RELATIVE_CONTRAST = 8, 0.12
 MAX_EXTENT, MAX_ROUGHNESS = 0.9, 0.06
 MIN_SIGNAL_SHARE = 0.2
-# Limits on `Traits`. Each lies beyond the most extreme of 1,600 real B-scans.
+# Limits on `Traits`. Each lies beyond the most extreme of over 1,500 real B-scans.
 MAX_VITREOUS, MAX_FILL, MAX_TYPICAL_EXTENT, MAX_VEIL = 0.3, 0.38, 0.82, 0.6
 MIN_RIDGE, MIN_CONTINUITY, MIN_RESEMBLANCE, MIN_LAYERING, MIN_GLOW = 0.1, 0.4, 0.4, 0.8, -0.02
 MAX_UNEVENNESS = 0.6
@@ -128,10 +128,11 @@ def judge_appearance(image: np.ndarray) -> Appearance:
     imaged = imaged_rows_of(image)
     profiles = strip_profiles(image, imaged)
     if profiles is None:
-        fault = NO_SIGNAL if min(image.shape[:2]) >= SMALLEST_SIDE else NOT_A_RETINA
-        return Appearance(np.zeros(image.shape[1:], dtype=bool), fault, imaged)
+        cause = NO_SIGNAL if min(image.shape[:2]) >= SMALLEST_SIDE else NOT_A_RETINA
+        return Appearance(np.zeros(image.shape[1:], dtype=bool), cause, imaged)
     bright, signal = find_signal(profiles.brightness)
 
+    fault: Flag | None
     if bright.mean() < MIN_SIGNAL_SHARE:
         fault = NO_SIGNAL
     elif signal.mean() < MIN_SIGNAL_SHARE:

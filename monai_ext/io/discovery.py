@@ -106,7 +106,8 @@ class _Search:
         if folder.resolve() in self.visited:
             return
         self.visited.add(folder.resolve())
-        files, folders = [], []
+        files: list[Path] = []
+        folders: list[Path] = []
         try:
             with naming_failures(folder):
                 for entry in sorted(folder.iterdir(), key=natural_key):
