@@ -1,10 +1,18 @@
 """``report.html``: one scan's numbers, B-scans, maps and lesions on a self-contained page."""
 
 from monai_ext.measurements.change import Visit
+from monai_ext.measurements.device import compare_with_device
 from monai_ext.measurements.summary import Measurements
-from monai_ext.measurements.thickness import WHOLE_RETINA
+from monai_ext.measurements.thickness import RETINA, WHOLE_RETINA
 from monai_ext.report.bscans import bscan_viewer, first_bscan_shown
-from monai_ext.report.colours import RETINA_SCALE, layer_scale, lesion_colours, lesion_scale
+from monai_ext.report.colours import (
+    RETINA_SCALE,
+    change_scale,
+    layer_scale,
+    lesion_colours,
+    lesion_scale,
+)
+from monai_ext.report.device import device_lines, fundus_picture
 from monai_ext.report.fundus import FundusView
 from monai_ext.report.solids import lesion_solids
 from monai_ext.report.templating import render_template
@@ -20,12 +28,19 @@ def render_report(
     colours = lesion_colours(measurements.lesions)
     layers = [name for name in WHOLE_RETINA if name in measurements.thickness_maps_um]
     layers += [name for name in measurements.thickness_maps_um if name not in layers]
+    device = compare_with_device(visit)
     thickness_maps, lesion_maps = [], []
     if view is not None and measurements.quality.usable:
         for layer in layers:
             thickness_um = measurements.thickness_maps_um[layer]
             scale = RETINA_SCALE if layer in WHOLE_RETINA else layer_scale(thickness_um)
             thickness_maps.append(view.draw_thickness(layer, scale))
+        if device and device.thickness_map_um is not None:
+            title, scale = f"{RETINA}, less the device's", change_scale([device.thickness_map_um])
+            fields = device.fields
+            means_um = {name: field.difference_um for name, field in fields.items()}
+            labels = view.labels(means_um, {name: field.coverage for name, field in fields.items()})
+            thickness_maps.append(view.draw(title, device.thickness_map_um, scale, labels))
         lesion_maps = [
             view.draw_lesion(lesion, lesion_scale(colours[lesion], [heights_um]))
             for lesion, heights_um in measurements.lesion_maps_um.items()
@@ -37,10 +52,12 @@ def render_report(
         measurements=measurements,
         layers=layers,
         colours=colours,
-        viewer=bscan_viewer(visit),
+        viewer=bscan_viewer(visit) | {"device": device_lines(scan)},
         first_shown=first_bscan_shown(visit),
         view=view,
         thickness_maps=thickness_maps,
         lesion_maps=lesion_maps,
+        device=device,
+        fundus=fundus_picture(scan.fundus, view),
         solids=lesion_solids(visit, view),
     )

@@ -100,3 +100,13 @@ def test_unmatched_visits_have_a_slider_each(open_page, make_visit):
     find = open_page(render_comparison(compare_visits([make_visit(layers=False), single])))
     assert [slider.is_displayed() for slider in find(".slider input")] == [True, False]
     assert all(image.get_dom_attribute("href") for image in find(".grey"))
+
+
+def test_the_devices_lines_and_the_fundus_follow_the_slider(open_page, device_visit):
+    find = open_page(render_report(*device_visit))
+    find("input[type=range]")[0].send_keys(Keys.HOME)
+    (lines,), (on_fundus,) = find(".device-lines"), find(".fundus .line")
+    assert lines.get_attribute("d").count("M") == 3  # The ILM has a gap.
+    assert on_fundus.get_attribute("d") == "M20,90,80,102"
+    find("#show-device")[0].click()
+    assert not lines.is_displayed()

@@ -13,14 +13,28 @@ function columnPath(bits, bscan, width, top, height) {
   return path;
 }
 
+/** A path along the device's own boundaries in one B-scan, broken where it has none. */
+function devicePath({ count, columns, stepsPerRow }, rows, bscan) {
+  let path = "";
+  for (let line = bscan * count; line < (bscan + 1) * count; line++) {
+    const steps = rows.subarray(line * columns.length, (line + 1) * columns.length);
+    steps.forEach((step, at) => {
+      if (step) path += `${steps[at - 1] ? "L" : "M"}${columns[at] + 0.5} ${step / stepsPerRow}`;
+    });
+  }
+  return path;
+}
+
 /** Returns a function that shows a B-scan in the figure, or none for null. */
 function makeViewer(figure) {
   const data = dataOf(figure);
-  const { width, height, pictures, boundaries, fovea } = data;
+  const { width, height, pictures, boundaries, fovea, device } = data;
   const part = (selector) => figure.querySelector(selector);
   const excluded = unpack(data.excluded, Uint8Array);
   const doubtful = unpack(data.doubtful, Uint8Array);
   const rows = boundaries && unpack(boundaries.rows, Uint16Array);
+  const deviceRows = device && unpack(device.rows, Uint16Array);
+  const fundus = document.querySelector(".fundus");
   const maps = document.querySelectorAll(`.map[data-visit="${figure.dataset.visit}"]`);
 
   function drawBoundaries(bscan) {
@@ -54,6 +68,8 @@ function makeViewer(figure) {
     part(".lesions").style.visibility = lesions ? "" : "hidden";
     if (lesions) part(".lesions").setAttribute("href", lesions);
     if (boundaries) drawBoundaries(bscan);
+    if (device) part(".device-lines").setAttribute("d", devicePath(device, deviceRows, bscan));
+    fundus?.querySelector(".line").setAttribute("d", `M${JSON.parse(fundus.dataset.lines)[bscan]}`);
     part(".excluded").setAttribute("d", columnPath(excluded, bscan, width, 0, height));
     part(".doubtful").setAttribute("d", columnPath(doubtful, bscan, width, 0.97 * height, height));
 
@@ -103,7 +119,7 @@ for (const stack of document.querySelectorAll(".stack")) {
 for (const choice of document.querySelectorAll(".choice")) {
   const menu = choice.querySelector("select");
   const show = () => choice.querySelectorAll(".option").forEach((option, at) => {
-    option.hidden = at !== menu.selectedIndex;
+    option.toggleAttribute("hidden", at !== menu.selectedIndex);
   });
   menu.addEventListener("change", show);
   addEventListener("pageshow", show);
