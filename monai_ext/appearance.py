@@ -5,9 +5,8 @@ them and the fading choroid below. That holds however tightly it is cropped. Not
 model or the spacing.
 """
 
-from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage
@@ -50,9 +49,6 @@ class Appearance:
     signal: np.ndarray
     fault: Flag | None
     imaged: ImagedRows
-
-    def __iter__(self) -> Iterator[Any]:
-        return iter((self.signal, self.fault))
 
 
 class Traits(NamedTuple):

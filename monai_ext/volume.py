@@ -11,9 +11,6 @@ from monai_ext.examination import Examination
 from monai_ext.geometry import Geometry
 from monai_ext.schemes import LESION_UNIONS, LabelScheme
 
-# The margins that registration leaves in a scan are at least this bright, even after JPEG.
-WHITE = 245
-
 
 class Fundus(NamedTuple):
     """The device's picture of the fundus, and where the B-scans lie on it.

@@ -27,7 +27,8 @@ SAME_LINE = 0.003
 # against the furthest pairs before it.
 MAX_REPEATS, REPEAT_RATIO, RETURN_RATIO = 16, 0.33, 0.4
 # Of the middle to the rest, and of the first B-scan to the mirrored last against neighbours.
-MIN_SPOKES, HUB_RATIO, CLOSURE_RATIO = 6, 0.6, 3.0
+HUB_RATIO, CLOSURE_RATIO = 0.6, 3.0
+MIN_SPOKES, MAX_SPOKE_DISTANCE = 6, 0.2
 
 # The two ends of a circle differ clearly less than A-scans that lie this share of the width apart,
 # and about as little as those at an eighth of that distance.
@@ -98,8 +99,7 @@ def pattern_of(bscans: np.ndarray) -> Pattern:
     further = [found for lag in lags if (found := likeness.as_wholes(*likeness.pairs(lag))).size]
     step = float(np.median(neighbours))
     count = len(neighbours) + 1
-    disorder = np.mean(neighbours[:, None] > np.concatenate(further)) if further else 1.0
-    if disorder >= np.interp(count, COUNTS, MAX_DISORDERS):
+    if _disorder(likeness) >= np.interp(count, COUNTS, MAX_DISORDERS):
         distance = min(step, np.median(likeness.at_sides(*likeness.pairs(1, None))))
         if distance > np.interp(count, COUNTS, MAX_DISTANCES):
             return "unrelated"
@@ -110,6 +110,21 @@ def pattern_of(bscans: np.ndarray) -> Pattern:
     if returns or _stands_still(likeness):
         return "repeated"
     return "radial" if _has_hub(likeness, step) else "raster"
+
+
+def _disorder(likeness: Likeness) -> float:
+    """The share of other pairs that are closer than neighbours, as wholes and in their layers.
+
+    The lesser share counts, since a tilt that changes at every B-scan hides the order of wholes.
+    """
+    lags = np.unique(np.linspace(2, max(2, len(likeness.shown) // 2), 12).astype(int))
+    neighbours = likeness.pairs(1, None)
+    others = np.concatenate([likeness.pairs(lag) for lag in lags], axis=1)
+    if not others.size:
+        return 1.0
+    wholes = [likeness.as_wholes(*pairs) for pairs in (neighbours, others)]
+    layers = [np.median(likeness.by_strip(*pairs), axis=1) for pairs in (neighbours, others)]
+    return min(float(np.mean(near[:, None] > far)) for near, far in (wholes, layers))
 
 
 def _is_closed(bscan: np.ndarray) -> bool:
@@ -152,7 +167,7 @@ def _stands_still(likeness: Likeness) -> bool:
 def _has_hub(likeness: Likeness, step: float) -> bool:
     """Whether all B-scans cross in their middle, and the last leads round to the first."""
     shown = np.flatnonzero(likeness.shown)
-    if len(shown) < MIN_SPOKES:
+    if len(shown) < MIN_SPOKES or step > MAX_SPOKE_DISTANCE:
         return False
     closure = min(likeness.as_wholes(shown[:1], shown[-1:], mirror=way)[0] for way in (True, False))
     shown = shown[:: max(1, len(shown) // 12)]

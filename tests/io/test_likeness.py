@@ -50,6 +50,13 @@ def test_a_raster_stays_one_though_sparse_with_blinks_and_motion(eye, stride, bl
 
 
 @pytest.mark.parametrize("volume", VOLUMES)
+def test_a_raster_stays_one_though_every_bscan_is_tilted_anew(volume):
+    slopes = np.random.default_rng(0).normal(0, 7, (17, 1, 1)) * np.linspace(-1, 1, 96)
+    rows = (np.arange(128)[:, None] + slopes).round().astype(int).clip(0, 127)
+    assert pattern_of(np.take_along_axis(volume[::3], rows, axis=1)) == "raster"
+
+
+@pytest.mark.parametrize("volume", VOLUMES)
 @pytest.mark.parametrize(
     "indices", [np.tile(range(0, 49, 3), 3), np.repeat(range(0, 49, 6), 4), [24] * 16]
 )
