@@ -28,7 +28,7 @@ from monai_ext.volume import Scan, Segmentation
 class KnownAnswer:
     """Returns one segmentation, noting the resident memory (on Linux) at each call."""
 
-    weights_hash = "none"
+    weights_hash = settings_hash = "none"
 
     def __init__(self, segmentation: Segmentation) -> None:
         self.scheme = segmentation.scheme

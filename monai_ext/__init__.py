@@ -5,9 +5,17 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from monai_ext.api import compare, demo, load_result, remeasure, segment
+    from monai_ext.api import (
+        compare,
+        demo,
+        load_result,
+        remeasure,
+        segment,
+        segment_array,
+        to_eyepy,
+    )
 
-__all__ = ["compare", "demo", "load_result", "remeasure", "segment"]
+__all__ = ["compare", "demo", "load_result", "remeasure", "segment", "segment_array", "to_eyepy"]
 __version__ = "0.1.0"
 
 # These libraries report usage to their makers unless told otherwise before they are imported.

@@ -6,32 +6,31 @@ Example:
     >>> load_result(outcome.folder).measurements.central_subfield_thickness_um
 """
 
+import filecmp
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from tqdm import tqdm
 
-from monai_ext.cohort.corrections import measure_again, read_result
-from monai_ext.cohort.folder import find_results, is_result
-from monai_ext.cohort.outcome import (
-    Outcome,
-    ScansFailedError,
-    failure,
-    failure_reasons,
-)
-from monai_ext.cohort.provenance import ScanFacts
-from monai_ext.cohort.table import TABLE, read_failures, write_table
-from monai_ext.cohort.writing import write_json
+from monai_ext.cohort.facts import Facts, ScanFacts, restated
+from monai_ext.cohort.folder import DICOM_SEG, find_results, is_result
+from monai_ext.cohort.identity import ScanFinder
+from monai_ext.cohort.outcome import Outcome, ScansFailedError, failure
+from monai_ext.cohort.result import Result, read_result
+from monai_ext.cohort.table import has_tables, update_tables
+from monai_ext.cohort.writing import as_json, write_result
 from monai_ext.errors import InputError, writing_to
 from monai_ext.flags.results import DIFFERENT_WEIGHTS
 from monai_ext.geometry import Eye, Spacing
-from monai_ext.io.atomic import write_at_once
-from monai_ext.io.discovery import find_scans
+from monai_ext.io.atomic import replacing, set_aside, write_at_once
 from monai_ext.io.label_maps import write_label_map
-from monai_ext.io.source import ScanSource
-from monai_ext.measurements.change import Visit
-from monai_ext.measurements.visits import compare_visits
+from monai_ext.measurements.change import Visit, check_one_eye, comparison_json
+from monai_ext.measurements.quality import screen
+from monai_ext.measurements.summary import measure
+
+if TYPE_CHECKING:
+    from eyepy import EyeVolume
 
 Paths = str | Path | Sequence[str | Path]
 
@@ -58,10 +57,11 @@ def segment(
         inputs: Scans, or folders of scans.
         bundle: A shipped bundle's name, or any bundle's folder.
         lesion_bundle: Another bundle, from which to take the lesions.
-        spacing_um: Axial, lateral and optionally B-scan spacing, in place of the files'.
+        spacing_um: Axial, lateral and optionally B-scan spacing. Like `eye` and `first_bscan`,
+            it overrules the file of a single scan, and for several fills in what is missing.
         first_bscan: The end of the raster at which B-scan 0 lies.
         fovea: The zero-based A-scan and B-scan of a single scan's fovea.
-        dicom_seg: Whether DICOM sources also get a DICOM Segmentation.
+        dicom_seg: Whether DICOM sources also get a DICOM Segmentation and structured report.
 
     Raises:
         ScansFailedError: If any scan failed, after the others are done. It holds the `outcomes`.
@@ -84,6 +84,27 @@ def segment(
     return runner.outcomes
 
 
+def segment_array(
+    image: Any,
+    spacing_um: Sequence[float] | None = None,
+    eye: Eye | None = None,
+    *,
+    bundle: str | Path = "sd_retinanet",
+) -> Visit:
+    """Segment and measure a B-scan ``(H, W)`` or a volume ``(H, W, D)``, writing nothing.
+
+    Args:
+        image: An array or tensor of any real type; see `scan_from_array`.
+        spacing_um: Axial, lateral and optionally B-scan spacing.
+    """
+    from monai_ext.inference.bundles import load_segmenter
+    from monai_ext.io.arrays import scan_from_array
+
+    scan = scan_from_array(image, spacing_um=spacing_um, eye=eye)
+    segmentation, quality = screen(scan, load_segmenter(bundle)(scan))
+    return Visit("array", scan, segmentation, measure(scan, segmentation, quality=quality))
+
+
 def remeasure(
     results: Paths,
     *,
@@ -104,28 +125,36 @@ def remeasure(
     folders = list(dict.fromkeys(_result_folders(results)))
     if fovea is not None and len(folders) > 1:
         raise InputError(f"a fovea was given for {len(folders)} scans; give one result folder")
-    sources = _moved_scans(scans)
+    said, finder = (
+        facts.said("correction", overrule=len(folders) == 1),
+        ScanFinder(_as_paths(scans)),
+    )
     outcomes = []
     for folder in tqdm(folders, unit="scan", disable=None):
         with writing_to(folder.parent):
             try:
-                measure_again(folder, facts=facts, scans=sources, report=report)
-                outcomes.append(Outcome(folder, "done"))
+                outcomes.append(_measure_again(read_result(folder, finder), said, report=report))
             except Exception as error:
                 outcomes.append(failure(folder, folder, error))
-    for output_dir in {folder.parent for folder in folders}:
-        if (output_dir / TABLE).is_file():
-            own = [outcome for outcome in outcomes if outcome.folder.parent == output_dir]
-            with writing_to(output_dir):
-                write_table(output_dir, read_failures(output_dir) | failure_reasons(own))
-    if failure_reasons(outcomes):
-        raise ScansFailedError(outcomes)
+    for output_dir in filter(has_tables, {folder.parent for folder in folders}):
+        with writing_to(output_dir):
+            update_tables(output_dir)
+    if any(outcome.status == "failed" for outcome in outcomes):
+        raise ScansFailedError(outcomes, tabulated=False)
     return outcomes
 
 
 def load_result(folder: str | Path, *, scans: Paths = ()) -> Visit:
     """Read a scan with its segmentation, corrections included, and its measurements and maps."""
-    return read_result(Path(folder).resolve(), scans=_moved_scans(scans)).visit
+    return read_result(Path(folder).resolve(), ScanFinder(_as_paths(scans))).visit
+
+
+def to_eyepy(result: Visit | str | Path) -> "EyeVolume":
+    """A result, or a result folder, as an eyepy volume with its boundaries and lesions."""
+    from monai_ext.io.eyepy_volume import eyepy_volume
+
+    visit = load_result(result) if isinstance(result, str | Path) else result
+    return eyepy_volume(visit.scan, visit.segmentation, visit.measurements.quality.valid)
 
 
 def compare(results: Paths, output_dir: str | Path, *, scans: Paths = ()) -> Path:
@@ -137,10 +166,8 @@ def compare(results: Paths, output_dir: str | Path, *, scans: Paths = ()) -> Pat
     """
     from monai_ext.report.comparison import render_comparison
 
-    sources = _moved_scans(scans)
-    stored = [
-        read_result(folder, scans=sources) for folder in _result_folders(results, one_each=True)
-    ]
+    finder = ScanFinder(_as_paths(scans))
+    stored = [read_result(folder, finder) for folder in _result_folders(results, one_each=True)]
     visits = [result.visit for result in stored]
     if len({visit.name for visit in visits}) < len(visits):
         visits = [visit._replace(name=f"{n}. {visit.name}") for n, visit in enumerate(visits, 1)]
@@ -150,11 +177,16 @@ def compare(results: Paths, output_dir: str | Path, *, scans: Paths = ()) -> Pat
             visit._replace(measurements=visit.measurements.flagged(DIFFERENT_WEIGHTS))
             for visit in visits
         ]
-    comparison = compare_visits(visits)
     page = Path(output_dir) / "comparison.html"
     with writing_to(page.parent):
-        write_at_once(page, render_comparison(comparison))
-        write_json(page.with_suffix(".json"), {"weights_sha256": weights, **comparison.to_json()})
+        numbers = as_json({"weights_sha256": weights, **comparison_json(visits)})
+        for path, text in {
+            page: render_comparison(visits),
+            page.with_suffix(".json"): numbers,
+        }.items():
+            if path.exists() and not (path.is_file() and b"retinaseg" in path.read_bytes()):
+                set_aside(path)
+            write_at_once(path, text)
     return page
 
 
@@ -164,8 +196,10 @@ def demo(output_dir: str | Path) -> list[Outcome]:
 
     scan = simulate_eye(shape=DEMO_SHAPE, spacing=DEMO_SPACING, lesions=("IRF", "SRF")).scan
     path = Path(output_dir) / "simulated_eye.nii.gz"
-    with writing_to(path.parent):
-        write_label_map(path, scan.image, scan.geometry)
+    with writing_to(path.parent), replacing(path) as partial:
+        write_label_map(partial, scan.image, scan.geometry)
+        if path.exists() and not filecmp.cmp(path, partial, shallow=False):
+            set_aside(path)
     return segment(path, output_dir, eye=scan.geometry.eye, first_bscan=scan.geometry.first_bscan)
 
 
@@ -173,8 +207,11 @@ def _as_paths(paths: Paths) -> list[Path]:
     return [Path(paths)] if isinstance(paths, str | Path) else [Path(path) for path in paths]
 
 
-def _moved_scans(scans: Paths) -> list[ScanSource]:
-    return find_scans(paths) if (paths := _as_paths(scans)) else []
+def _measure_again(result: Result, said: Facts, *, report: bool) -> Outcome:
+    facts = restated(result.provenance.latest.facts, said, result.source)
+    result = result.revised(tool="measure", facts=facts)
+    write_result(result, report=report, dicom_seg=DICOM_SEG in result.provenance.files)
+    return Outcome(result.folder, "done", flags=result.visit.measurements.flags)
 
 
 def _result_folders(results: Paths, *, one_each: bool = False) -> list[Path]:

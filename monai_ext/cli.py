@@ -68,9 +68,14 @@ def build_parser() -> argparse.ArgumentParser:
         "--lesion-bundle", metavar="NAME_OR_DIR", help="take lesions from this bundle instead"
     )
     segment.add_argument(
-        "--dicom-seg", action="store_true", help="also write DICOM Segmentation for DICOM scans"
+        "--dicom-seg",
+        action="store_true",
+        help="also write a DICOM Segmentation and a structured report for DICOM scans",
     )
     _add_measurement_options(segment)
+
+    inspect = command("inspect", "show what scans would be found, without a model", _inspect)
+    inspect.add_argument("inputs", nargs="+", metavar="INPUT", help="a scan or a folder of scans")
 
     measure = command("measure", "measure again from corrected label maps", _measure)
     measure.add_argument(
@@ -105,7 +110,7 @@ def build_parser() -> argparse.ArgumentParser:
     datalist.add_argument("--folds", type=int, default=5, metavar="N", help="default 5")
 
     for name, summary, run in (
-        ("copy", "copy a bundle out for training", _copy),
+        ("copy", "copy a bundle out for training, or to upgrade its configs", _copy),
         ("export", "export a bundle's network to TorchScript and ONNX", _export),
     ):
         from_bundle = command(name, summary, run)
@@ -174,23 +179,25 @@ def _add_moved_scans(parser: argparse.ArgumentParser) -> None:
 
 def _add_measurement_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--no-report", dest="report", action="store_false", help="skip report.html")
-    parser.add_argument(
+    facts = parser.add_argument_group(
+        "facts about the scans",
+        "They overrule the file of a single scan. For several, they fill in what a file lacks.",
+    )
+    facts.add_argument(
         "--spacing-um",
         nargs="+",
         type=_positive_number,
         metavar="UM",
-        help="AXIAL LATERAL [BSCAN] spacing in micrometres, in place of the file's",
+        help="AXIAL LATERAL [BSCAN] spacing in micrometres",
     )
-    parser.add_argument(
-        "--eye", type=str.upper, choices=("R", "L"), help="the eye, in place of the file's"
-    )
-    parser.add_argument(
+    facts.add_argument("--eye", type=str.upper, choices=("R", "L"), help="right or left")
+    facts.add_argument(
         "--first-bscan",
         type=str.lower,
         choices=("superior", "inferior"),
-        help="where B-scan 0 lies, in place of what the file says",
+        help="where B-scan 0 lies",
     )
-    parser.add_argument(
+    facts.add_argument(
         "--fovea",
         nargs=2,
         type=float,
@@ -235,6 +242,12 @@ def _demo(**options: Any) -> None:
 def _segment(**options: Any) -> None:
     _load_monai()
     _print_outcomes(monai_ext.segment(**options))
+
+
+def _inspect(**options: Any) -> None:
+    from monai_ext.io.inspection import inspect
+
+    inspect(**options)
 
 
 def _measure(**options: Any) -> None:

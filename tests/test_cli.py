@@ -23,7 +23,7 @@ def segment(tmp_path, monkeypatch):
 
 
 def files_in(folder):
-    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*.*")}
+    return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("[!.]*.*")}
 
 
 def test_help_loads_no_heavy_library():
@@ -64,7 +64,7 @@ def test_command_python_and_bundle_write_the_same_files(segment, tmp_path, capsy
         eye="L",
     )
     expected = files_in(tmp_path / "command")
-    assert len(expected) == 8
+    assert len(expected) == 9
     assert files_in(tmp_path / "python") == files_in(tmp_path / "monai") == expected
 
 

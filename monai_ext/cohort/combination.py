@@ -18,6 +18,9 @@ class SegmentsScans(Protocol):
     @property
     def weights_hash(self) -> str: ...
 
+    @property
+    def settings_hash(self) -> str: ...
+
     def __call__(self, scan: Scan, /) -> Segmentation: ...
 
 
@@ -38,6 +41,7 @@ class CombinedSegmenter:
         regions = {name: layers.scheme.lesions.get(name, retina) for name in lesions.scheme.lesions}
         self.scheme = LabelScheme(names, regions)
         self.weights_hash = f"{layers.weights_hash}+{lesions.weights_hash}"
+        self.settings_hash = f"{layers.settings_hash}+{lesions.settings_hash}"
         self.layers, self.lesions = layers, lesions
 
     def __call__(self, scan: Scan) -> Segmentation:

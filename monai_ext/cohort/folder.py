@@ -1,32 +1,47 @@
-"""One scan's result folder: what it holds, whether it can be reused, and replacing it safely."""
+"""One scan's result folder: what it holds, and changing it in one step."""
 
+import logging
+import shutil
 import zipfile
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
-from itertools import count
 from pathlib import Path
-from typing import Literal
 
-from monai_ext.cohort.provenance import (
-    PROVENANCE,
-    Provenance,
-    Recipe,
-    ScanFacts,
-    file_sha256,
-    source_sha256,
-)
+from filelock import FileLock, Timeout
+
+from monai_ext.cohort.provenance import PROVENANCE, Provenance, file_sha256
 from monai_ext.errors import InputError
-from monai_ext.io.source import ScanSource
+from monai_ext.io.atomic import set_aside
+
+logger = logging.getLogger(__name__)
 
 BOUNDARIES = "boundaries.npz"
 THICKNESS = "thickness.npz"
 LAYERS = "layers.nii.gz"
 LESIONS = "lesions.nii.gz"
 DICOM_SEG = "segmentation.dcm"
+DICOM_REPORT = "measurements.dcm"
 REPORT = "report.html"
 MEASUREMENTS = "measurements.json"
-# In the order of writing, so that a folder with measurements is complete.
-RESULT_FILES = (BOUNDARIES, THICKNESS, LAYERS, LESIONS, DICOM_SEG, REPORT, MEASUREMENTS)
+RESULT_FILES = (
+    BOUNDARIES,
+    THICKNESS,
+    LAYERS,
+    LESIONS,
+    DICOM_SEG,
+    DICOM_REPORT,
+    REPORT,
+    MEASUREMENTS,
+)
+EDITABLE_FILES = (BOUNDARIES, LAYERS, LESIONS)
+VERSIONS = "versions"
+# A whole save that is being moved into place. Whoever finds it finishes the move.
+PENDING = ".pending"
+
+
+class StaleVersionError(InputError):
+    """A result has changed since it was read, so saving would undo someone's work."""
 
 
 def is_result(folder: Path) -> bool:
@@ -36,9 +51,39 @@ def is_result(folder: Path) -> bool:
 
 def find_results(output_dir: Path) -> list[Path]:
     """The result folders of a cohort."""
-    return sorted(
-        path.parent for path in output_dir.glob(f"*/{PROVENANCE}") if is_result(path.parent)
-    )
+    folders = sorted(output_dir.iterdir()) if output_dir.is_dir() else []
+    return [folder for folder in folders if is_result(folder)]
+
+
+def labels_file(folder: Path, number: int) -> Path:
+    """Where the labels of a `Version` are kept."""
+    return folder / VERSIONS / f"{number}.npz"
+
+
+def write_lock(output_dir: Path) -> FileLock:
+    """Held, briefly, by whoever changes a result or the tables. One thread may take it again."""
+    return FileLock(output_dir.resolve() / ".retinaseg-write.lock", is_singleton=True)
+
+
+@contextmanager
+def only_run(output_dir: Path) -> Iterator[None]:
+    """Wait until no other run is naming and segmenting scans into `output_dir`."""
+    lock = FileLock(output_dir / ".retinaseg-run.lock")
+    try:
+        held = lock.acquire(timeout=0)
+    except Timeout:
+        logger.warning("%s: waiting for another run that is writing there", output_dir)
+        held = lock.acquire()
+    with held:
+        yield
+
+
+def read_provenance(folder: Path) -> Provenance:
+    """A result's provenance, once any save that was cut short is finished."""
+    if (folder / PENDING).exists():
+        with write_lock(folder.parent):
+            _finish_save(folder)
+    return Provenance.read(folder)
 
 
 def changed_files(
@@ -53,99 +98,74 @@ def changed_files(
     ]
 
 
-def edited_files(folder: Path, changed: Collection[str]) -> list[str]:
-    """Those of the `changed` files that may hold a person's work."""
-    edited = [name for name in (LAYERS, LESIONS) if name in changed and (folder / name).is_file()]
-    if BOUNDARIES in changed and zipfile.is_zipfile(folder / BOUNDARIES):
-        edited.append(BOUNDARIES)
-    return edited
-
-
-def has_unmeasured_edits(folder: Path) -> bool:
-    """Whether a label map was edited after it was last measured."""
-    changed = changed_files(folder, Provenance.read(folder), among=(LAYERS, LESIONS))
-    return bool(edited_files(folder, changed))
-
-
-def reusable(
-    folder: Path, recipe: Recipe, wanted: Collection[str]
-) -> Literal["reused", "edited"] | None:
-    """The status of a folder with this recipe's `wanted` files, or ``None`` if it may be replaced.
-
-    Raises:
-        InputError: If it is of no use as it is, yet holds a person's corrections.
-    """
-    if not is_result(folder):
-        return None
-    provenance = Provenance.read(folder)
-    changed = changed_files(folder, provenance)
-    edited = edited_files(folder, changed)
-    complete = set(changed) == set(edited) and set(wanted) <= set(provenance.files)
-    if provenance.recipe == recipe and complete:
-        return "edited" if edited else "reused"
-    kept = [name for name in provenance.corrected_files if (folder / name).is_file()]
-    if edited or kept or provenance.corrected_facts != ScanFacts():
-        raise InputError(
-            f"{folder}: holds corrections that segmenting again would lose; update it with "
-            "'retinaseg measure', or move it away or choose another output folder"
-        )
-    return None
-
-
-def without_results(sources: Sequence[ScanSource], output_dir: Path) -> list[ScanSource]:
-    """Drop the label maps that are found when a cohort's output lies among its inputs."""
-    output_dir = output_dir.resolve()
+def edited_files(folder: Path, provenance: Provenance) -> list[str]:
+    """The files that may hold a person's work which has not been measured yet."""
     return [
-        source
-        for source in sources
-        if source.path.name not in RESULT_FILES
-        or not (source.path.parent / PROVENANCE).is_file()
-        or source.path.parent.resolve().parent != output_dir
+        name
+        for name in changed_files(folder, provenance, EDITABLE_FILES)
+        if (zipfile.is_zipfile if name == BOUNDARIES else Path.is_file)(folder / name)
     ]
 
 
-def assign_folders(sources: Sequence[ScanSource], output_dir: Path) -> list[ScanSource]:
-    """Rename as ``name-2``, ``name-3``… each scan whose folder holds something else."""
-    taken = {source.name.casefold() for source in sources}
-    assigned = []
-    for source in sources:
-        name = source.name
-        others = (f"{source.name}-{number}" for number in count(2))
-        while not _is_free_for(output_dir / name, source):
-            name = next(other for other in others if other.casefold() not in taken)
-        taken.add(name.casefold())
-        assigned.append(replace(source, name=name))
-    return assigned
+def holds_work(folder: Path, provenance: Provenance) -> bool:
+    """Whether a person has drawn in or judged this very segmentation, so that it must stay."""
+    judged = any(version.labels or version.review != "unreviewed" for version in provenance.history)
+    return judged or bool(edited_files(folder, provenance))
 
 
-def _is_free_for(folder: Path, source: ScanSource) -> bool:
-    try:
-        if not is_result(folder):
-            return not folder.exists() or (folder.is_dir() and not any(folder.iterdir()))
-        provenance = Provenance.read(folder)
-        if (provenance.source, provenance.series) == (str(source.path.resolve()), source.series):
-            return True
-        return provenance.recipe.input_sha256 == source_sha256(source)
-    except InputError:
-        return False
-    except OSError:
-        return True  # Another name would not help, and writing will name the cause.
+def revision_of(folder: Path, provenance: Provenance) -> str:
+    """`Provenance.revision`, with the label maps as they are now."""
+    edits = [file_sha256(folder / name) for name in edited_files(folder, provenance)]
+    return provenance.revision(edits)
 
 
-def publish(staged: Path, folder: Path, provenance: Provenance) -> None:
-    """Move staged files into place, keeping those in `provenance.files` and any of the user's own.
+def publish(staged: Path, folder: Path, provenance: Provenance, revision: str | None) -> Provenance:
+    """Make the files in `staged`, and those that `provenance.files` lists, a scan's result.
 
-    A new folder appears at once. An old one loses its outdated files before it gains new ones, so
-    that, wherever this is cut short, no file of ours can be mistaken for a person's correction.
+    One rename decides: a kill before it changes nothing, and a kill after it loses nothing.
+
+    Args:
+        revision: That of the result which this one was made from, if there was one.
+
+    Raises:
+        StaleVersionError: If the folder has another revision by now.
     """
-    names = [name for name in RESULT_FILES if (staged / name).is_file()]
-    hashes = {**provenance.files, **{name: file_sha256(staged / name) for name in names}}
-    replace(provenance, files=dict(sorted(hashes.items()))).write(staged)
-    if not folder.exists():
-        staged.rename(folder)
-        return
-    for name in reversed(RESULT_FILES):
-        if name not in provenance.files:
-            (folder / name).unlink(missing_ok=True)
-    for name in (PROVENANCE, *names):
-        (staged / name).replace(folder / name)
+    written = {
+        name: file_sha256(staged / name) for name in RESULT_FILES if (staged / name).exists()
+    }
+    provenance = replace(provenance, files=dict(sorted({**provenance.files, **written}.items())))
+    (staged / PROVENANCE).write_text(provenance.to_text(), encoding="utf-8")
+    with write_lock(folder.parent):
+        if not is_result(folder):
+            if folder.is_dir():
+                folder.rmdir()
+            staged.rename(folder)
+        elif revision_of(folder, read_provenance(folder)) == revision:
+            staged.rename(folder / PENDING)
+            _finish_save(folder)
+        else:
+            raise StaleVersionError(
+                f"{folder}: has been changed meanwhile; open it again and repeat the edit"
+            )
+    return provenance
+
+
+def _finish_save(folder: Path) -> None:
+    """Move a pending save into place. This can be cut short and repeated."""
+    pending = folder / PENDING
+    if (pending / PROVENANCE).exists():
+        old, new = Provenance.read(folder).files, Provenance.read(pending).files
+        (folder / VERSIONS).mkdir(exist_ok=True)
+        for path in [*pending.glob(f"{VERSIONS}/*")]:
+            path.replace(folder / VERSIONS / path.name)
+        for name in RESULT_FILES:
+            path, arriving = folder / name, (pending / name).exists()
+            if path.exists() and (arriving or (name in old and name not in new)):
+                if file_sha256(path) != old.get(name):
+                    set_aside(path)
+                elif not arriving:
+                    path.unlink()
+            if arriving:
+                (pending / name).replace(path)
+        (pending / PROVENANCE).replace(folder / PROVENANCE)
+    shutil.rmtree(pending, ignore_errors=True)

@@ -2,14 +2,20 @@
 
 import errno
 import json
+import logging
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 from monai_ext.cohort.folder import MEASUREMENTS, REPORT
-from monai_ext.cohort.table import TABLE
+from monai_ext.cohort.ledger import PASSED_OVER, TABLE
 from monai_ext.errors import InputError, find_input_error
+from monai_ext.flags import Flag
+from monai_ext.io.discovery import PassedOver
 
+logger = logging.getLogger(__name__)
+
+MAX_NAMED_FILES = 10
 # These would strike every later scan too, so they end the run.
 _STORAGE_ERRORS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS)
 
@@ -20,28 +26,26 @@ class Outcome(NamedTuple):
     Attributes:
         folder: Where its results are, unless it failed.
         status: ``"reused"`` and ``"edited"`` both mean that an earlier result was kept, the latter
-            with label maps that a person has changed since they were measured.
+            although it is outdated, because a person has corrected or reviewed it.
         reason: Why it failed, in one line.
+        flags: Those of its numbers, if they were measured just now.
     """
 
     folder: Path
     status: Literal["done", "reused", "edited", "failed"]
     reason: str = ""
+    flags: tuple[Flag, ...] = ()
 
 
 class ScansFailedError(InputError):
     """Some scans failed. The others' results and the table have been written."""
 
-    def __init__(self, outcomes: Sequence[Outcome]) -> None:
+    def __init__(self, outcomes: Sequence[Outcome], *, tabulated: bool = True) -> None:
         reasons = [outcome.reason for outcome in outcomes if outcome.status == "failed"]
-        count = f" ({len(reasons)} of {len(outcomes)} scans failed; {TABLE} lists them)"
+        where = f"; {TABLE} lists them" if tabulated else ""
+        count = f" ({len(reasons)} of {len(outcomes)} scans failed{where})"
         super().__init__(reasons[0] + (count if len(outcomes) > 1 else ""))
         self.outcomes = list(outcomes)
-
-
-def failure_reasons(outcomes: Sequence[Outcome]) -> dict[str, str]:
-    """The reason for each failed scan's name."""
-    return {folder.name: reason for folder, status, reason in outcomes if status == "failed"}
 
 
 def failure(folder: Path, subject: Path, error: Exception) -> Outcome:
@@ -61,12 +65,23 @@ def describe(outcomes: Sequence[Outcome]) -> Iterator[str]:
             yield f"central subfield thickness: {thickness_um:.0f} um"
         volumes_nl = content["lesion_volume_nl"].items()
         yield from (f"{name}: {nl:.1f} nL" for name, nl in volumes_nl if nl is not None)
-        yield from content["flags"]
+        yield from [flag.text(folder) for flag in outcomes[0].flags] or content["flags"]
         yield f"results: {folder / REPORT if (folder / REPORT).is_file() else folder}"
     elif outcomes:
         done = sum(outcome.status == "done" for outcome in outcomes)
         kept = f", {len(outcomes) - done} kept from an earlier run" if done < len(outcomes) else ""
         yield f"{done} scans done{kept}: {outcomes[0].folder.parent / TABLE}"
-    for folder, status, _ in outcomes:
-        if status == "edited":
-            yield f"{folder}: its label maps were edited; run 'retinaseg measure' to update it"
+    if held := [outcome.folder for outcome in outcomes if outcome.status == "edited"]:
+        which = f"{held[0]} and {len(held) - 1} more" if len(held) > 1 else held[0]
+        yield (
+            f"{which}: not segmented again, to keep a person's corrections or review; for this "
+            "model's own result, choose another output folder"
+        )
+
+
+def report_passed_over(passed_over: Sequence[PassedOver], output_dir: Path) -> None:
+    """Warn of the files among the inputs that are part of no scan."""
+    for path, reason in passed_over[:MAX_NAMED_FILES]:
+        logger.warning("passed over %s: %s", path, reason)
+    if (more := len(passed_over) - MAX_NAMED_FILES) > 0:
+        logger.warning("passed over %d more; %s lists them", more, output_dir / PASSED_OVER)

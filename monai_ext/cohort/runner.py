@@ -2,40 +2,29 @@
 
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import nullcontext
 from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 from ignite.engine import Engine, State
 from tqdm import tqdm
 
-from monai_ext import __version__
 from monai_ext.cohort import folder as files
 from monai_ext.cohort.combination import CombinedSegmenter, SegmentsScans
-from monai_ext.cohort.outcome import (
-    Outcome,
-    ScansFailedError,
-    failure,
-    failure_reasons,
-)
-from monai_ext.cohort.provenance import Provenance, Recipe, ScanFacts, file_sha256, source_sha256
-from monai_ext.cohort.ranks import join_ranks
-from monai_ext.cohort.table import write_table
-from monai_ext.cohort.writing import write_result
+from monai_ext.cohort.facts import ScanFacts
+from monai_ext.cohort.identity import Entry, assign_folders
+from monai_ext.cohort.jobs import Job, Request
+from monai_ext.cohort.ledger import Failure
+from monai_ext.cohort.outcome import Outcome, ScansFailedError, failure, report_passed_over
+from monai_ext.cohort.ranks import Ranks, join_ranks
+from monai_ext.cohort.table import update_tables
 from monai_ext.errors import InputError, writing_to
-from monai_ext.flags.results import NO_DICOM_SEG
 from monai_ext.geometry import Eye
-from monai_ext.inference.bundles import find_bundle, load_segmenter
+from monai_ext.inference.bundles import load_segmenter
+from monai_ext.io.discovery import Discovery
+from monai_ext.io.naming import RESERVED
 from monai_ext.io.source import ScanSource
-from monai_ext.measurements.change import Visit
-from monai_ext.measurements.quality import screen
-from monai_ext.measurements.summary import measure
-from monai_ext.volume import Scan, Segmentation
-
-
-class _Job(NamedTuple):
-    source: ScanSource
-    scan: Scan
-    provenance: Provenance
+from monai_ext.volume import Segmentation
 
 
 class CohortRunner(Engine):
@@ -45,10 +34,10 @@ class CohortRunner(Engine):
     previous one, so at most three are in memory. Under ``torchrun`` each rank takes a share.
 
     Args:
-        spacing_um: With `eye`, `first_bscan` and `fovea`, see `ScanFacts`.
+        spacing_um: With `eye`, `first_bscan` and `fovea`, see `ScanFacts`. They overrule the file
+            of a single scan, and for several scans fill in only what is missing.
         lesion_bundle: A bundle whose lesions replace those of `segmenter`.
-        dicom_seg: Whether DICOM sources also get a DICOM Segmentation.
-        settings_hash: Stands for the segmenter's config. Results made under another are redone.
+        dicom_seg: Whether DICOM sources also get a DICOM Segmentation and structured report.
         val_handlers: Ignite handlers to attach, as ``--tracking`` adds one.
 
     Attributes:
@@ -59,7 +48,7 @@ class CohortRunner(Engine):
         self,
         *,
         segmenter: SegmentsScans,
-        sources: Sequence[ScanSource],
+        sources: Discovery | Sequence[ScanSource],
         output_dir: str | Path,
         spacing_um: Sequence[float] | None = None,
         eye: Eye | None = None,
@@ -68,121 +57,122 @@ class CohortRunner(Engine):
         lesion_bundle: str | Path | None = None,
         report: bool = True,
         dicom_seg: bool = False,
-        settings_hash: str = "",
         val_handlers: Sequence[Any] = (),
     ) -> None:
         super().__init__(lambda _, job: self._segment(job))
         self.logger.disabled = True  # It would repeat errors that are raised anyway.
-        self.facts = ScanFacts(spacing_um, eye, first_bscan, fovea)
-        self.output_dir = Path(output_dir)
-        self.sources = files.without_results(sources, self.output_dir)
-        if not self.sources:
+        facts = ScanFacts(spacing_um, eye, first_bscan, fovea)
+        found = sources if isinstance(sources, Discovery) else Discovery(list(sources), [])
+        self.entries = [Entry(source) for source in found.scans]
+        if not self.entries:
             raise InputError("no scans were found; give files or folders that hold OCT scans")
-        if fovea is not None and len(self.sources) > 1:
-            raise InputError(f"a fovea was given for {len(self.sources)} scans; give one scan")
+        if fovea is not None and len(self.entries) > 1:
+            raise InputError(f"a fovea was given for {len(self.entries)} scans; give one scan")
         if lesion_bundle is not None:
             segmenter = CombinedSegmenter(layers=segmenter, lesions=load_segmenter(lesion_bundle))
-            settings_hash += file_sha256(find_bundle(lesion_bundle) / "configs" / "inference.json")
-        self.segmenter = segmenter
-        self.settings_hash = settings_hash
-        self.report = report
-        self.dicom_seg = dicom_seg
+        self.output_dir = Path(output_dir)
+        own = {self.output_dir.resolve() / name for name in RESERVED}
+        self.passed_over = [one for one in found.passed_over if one.path.resolve() not in own]
+        self.request = Request(
+            output_dir=self.output_dir,
+            segmenter=segmenter,
+            facts=facts,
+            alone=len(self.entries) == 1,
+            report=report,
+            dicom_seg=dicom_seg,
+        )
         self.outcomes: list[Outcome] = []
         self._writing: Future[Outcome] | None = None
         for handler in val_handlers:
             handler.attach(self)
 
     def run(self) -> State:  # type: ignore[override]
-        """Do every scan that has no current result, then write the table.
+        """Do every scan that has no current result, then write the tables.
 
         Raises:
             ScansFailedError: Once all else is written, if any scan failed.
             InputError: At once, if the output cannot be written.
         """
-        with writing_to(self.output_dir), join_ranks() as ranks:
-            plan = files.assign_folders(self.sources, self.output_dir) if ranks.rank == 0 else []
-            plan = ranks.gather(plan)[0]
-            self.outcomes = []
-            try:
-                self._run_share(plan[ranks.rank :: ranks.size], show_progress=ranks.rank == 0)
-                shares = ranks.gather(self.outcomes)
-                done = {outcome.folder.name: outcome for share in shares for outcome in share}
-                self.outcomes = [done[s.name] for s in plan if s.name in done and ranks.rank == 0]
-            finally:
-                if ranks.rank == 0:
-                    write_table(self.output_dir, failure_reasons(self.outcomes))
-        if failure_reasons(self.outcomes):
+        with (
+            writing_to(self.output_dir),
+            join_ranks() as ranks,
+            files.only_run(self.output_dir) if ranks.rank == 0 else nullcontext(),
+        ):
+            self._run_among(ranks)
+        if any(outcome.status == "failed" for outcome in self.outcomes):
             raise ScansFailedError(self.outcomes)
         return self.state
 
-    def _run_share(self, sources: Sequence[ScanSource], *, show_progress: bool) -> None:
-        if not sources:
+    def _run_among(self, ranks: Ranks) -> None:
+        first = ranks.rank == 0
+        plan = ranks.gather(assign_folders(self.entries, self.output_dir) if first else [])[0]
+        self.outcomes = []
+        try:
+            self._run_share(plan[ranks.rank :: ranks.size], show_progress=first)
+            shares = ranks.gather(self.outcomes)
+            done = {outcome.folder.name: outcome for share in shares for outcome in share}
+            self.outcomes = [done[e.source.name] for e in plan if e.source.name in done and first]
+        finally:
+            if first:
+                self._write_tables(plan)
+
+    def _write_tables(self, plan: Sequence[Entry]) -> None:
+        entries = {entry.source.name: entry for entry in plan}
+        tried: dict[str, Failure | None] = {}
+        for folder, status, reason, _ in self.outcomes:
+            entry = entries[folder.name]
+            failed = Failure(reason, entry.path, entry.source.series, entry.keys or {})
+            # A result stands when its scan has been put away.
+            if failed.lasts or not files.is_result(folder):
+                tried[folder.name] = failed if status == "failed" else None
+        passed_over: dict[str, str | None] = {
+            str(path.resolve()): reason for path, reason in self.passed_over
+        }
+        passed_over |= {str(path.resolve()): None for one in plan for path in one.source.files}
+        update_tables(self.output_dir, tried=tried, passed_over=passed_over)
+        report_passed_over(self.passed_over, self.output_dir)
+
+    def _run_share(self, entries: Sequence[Entry], *, show_progress: bool) -> None:
+        if not entries:
             return
         self.state, self._writing = State(), None
         # tqdm takes None to mean "unless this is a terminal".
-        progress = tqdm(total=len(sources), unit="scan", disable=None if show_progress else True)
+        progress = tqdm(total=len(entries), unit="scan", disable=None if show_progress else True)
         with progress as self._progress, ThreadPoolExecutor(2) as self._threads:
-            super().run(self._read_ahead(sources), max_epochs=1, epoch_length=len(sources))
+            super().run(self._read_ahead(entries), max_epochs=1, epoch_length=len(entries))
             self._await_writing()
 
-    def _read_ahead(self, sources: Sequence[ScanSource]) -> Iterator[_Job | Outcome]:
-        reading = self._threads.submit(self._read, sources[0])
-        for source in sources[1:]:
+    def _read_ahead(self, entries: Sequence[Entry]) -> Iterator[Job | Outcome]:
+        reading = self._threads.submit(self._read, entries[0])
+        for entry in entries[1:]:
             job = reading.result()
-            reading = self._threads.submit(self._read, source)
+            reading = self._threads.submit(self._read, entry)
             yield job
         yield reading.result()
 
-    def _read(self, source: ScanSource) -> _Job | Outcome:
-        folder, scheme = self.output_dir / source.name, self.segmenter.scheme
-        wanted = {files.REPORT: self.report, files.DICOM_SEG: self._wants_dicom_seg(source)}
+    def _read(self, entry: Entry) -> Job | Outcome:
         try:
-            if source.problem:
-                raise InputError(source.problem)
-            recipe = Recipe(
-                input_sha256=source_sha256(source),
-                weights_sha256=self.segmenter.weights_hash,
-                settings_sha256=self.settings_hash,
-                retinaseg_version=__version__,
-                boundaries=list(scheme.boundaries),
-                lesions={name: list(region) for name, region in scheme.lesions.items()},
-                facts=self.facts,
-            )
-            if kept := files.reusable(folder, recipe, [name for name in wanted if wanted[name]]):
-                return Outcome(folder, kept)
-            provenance = Provenance(str(source.path.resolve()), source.series, recipe)
-            return _Job(source, self.facts.read(source), provenance)
+            return self.request.prepare(entry)
         except Exception as error:
-            return failure(folder, source.path, error)
+            return failure(self.output_dir / entry.source.name, entry.source.path, error)
 
-    def _segment(self, job: _Job | Outcome) -> None:
+    def _segment(self, job: Job | Outcome) -> None:
         if isinstance(job, Outcome):
             self._record(job)
             return
         try:
-            segmentation = self.segmenter(job.scan)
+            segmentation = self.request.segmenter(job.scan)
         except Exception as error:
-            self._record(failure(self.output_dir / job.source.name, job.source.path, error))
+            self._record(failure(job.folder, job.source.path, error))
             return
         self._await_writing()
         self._writing = self._threads.submit(self._write, job, segmentation)
 
-    def _write(self, job: _Job, segmentation: Segmentation) -> Outcome:
-        source, scan, provenance = job
-        folder, dicom_seg = self.output_dir / source.name, self._wants_dicom_seg(source)
+    def _write(self, job: Job, segmentation: Segmentation) -> Outcome:
         try:
-            segmentation, quality = screen(scan, segmentation)
-            measurements = measure(scan, segmentation, fovea=self.facts.fovea, quality=quality)
-            if self.dicom_seg and not dicom_seg:
-                measurements = measurements.flagged(NO_DICOM_SEG)
-            visit = Visit(source.name, scan, segmentation, measurements)
-            write_result(folder, source, visit, provenance, report=self.report, dicom_seg=dicom_seg)
+            return self.request.finish(job, segmentation)
         except Exception as error:
-            return failure(folder, source.path, error)
-        return Outcome(folder, "done")
-
-    def _wants_dicom_seg(self, source: ScanSource) -> bool:
-        return self.dicom_seg and source.format == "dicom"
+            return failure(job.folder, job.source.path, error)
 
     def _await_writing(self) -> None:
         writing, self._writing = self._writing, None

@@ -1,27 +1,18 @@
-"""``measurements.csv``: a row for each scan of a cohort."""
+"""The tables of an output folder, which are written anew from its results."""
 
 import csv
-import json
+import io
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from monai_ext.cohort.folder import MEASUREMENTS, find_results, has_unmeasured_edits
-from monai_ext.flags.results import CORRECTIONS_NOT_MEASURED
-from monai_ext.io.atomic import replacing
-from monai_ext.measurements.etdrs import DIAMETERS_MM
-from monai_ext.measurements.thickness import RETINA, RETINA_ABOVE_RPE
+from monai_ext.cohort.folder import write_lock
+from monai_ext.cohort.ledger import LEDGER, PASSED_OVER, TABLE, Failure, Ledger
+from monai_ext.cohort.records import VERSION_COLUMNS, read_records
 
-TABLE = "measurements.csv"
-FIRST_COLUMNS = ("scan", "status", "reason")
-LAST_COLUMNS = ("flags", "retinaseg_version", "weights_sha256", "format_version")
-LESION_KEYS = (
-    "lesion_volume_nl",
-    *(f"lesion_volume_{mm}mm_nl" for mm in DIAMETERS_MM),
-    "lesion_surface_area_mm2",
-    "lesion_cross_section_mm2",
-)
+FIRST_COLUMNS = ("scan", "status", "reason", "patient", "visit", "date", "eye")
+LAST_COLUMNS = ("review", "flags", "source", "series", *VERSION_COLUMNS)
 # Where a spreadsheet would start a formula: in a cell, or after what some locales split cells on.
 _FORMULA_START = re.compile(r"(^|[;\t\r\n])(?=\s*[=+\-@])|^(?=[\t\r])")
 
@@ -31,63 +22,70 @@ def as_text(cell: str) -> str:
     return _FORMULA_START.sub(lambda match: match[0] + "'", cell)
 
 
-def table_row(content: Mapping[str, Any]) -> dict[str, Any]:
-    """Flatten the content of a ``measurements.json``, keeping the whole retina's thickness only."""
-    row = {"eye": content["eye"]}
-    row["central_subfield_thickness_um"] = content["central_subfield_thickness_um"]
-    for key in LESION_KEYS:
-        row |= {key.replace("lesion", name): value for name, value in content[key].items()}
-    for layer in (RETINA, RETINA_ABOVE_RPE):
-        prefix = re.sub(r"\W", "_", layer).lower()
-        means = content["etdrs_thickness_um"].get(layer, {})
-        row |= {f"{prefix}_{field}_um": value for field, value in means.items()}
-        if layer in content["mean_thickness_um"]:
-            row[f"{prefix}_mean_um"] = content["mean_thickness_um"][layer]
-    row |= {f"{field}_coverage": value for field, value in content["etdrs_coverage"].items()}
-    row |= {f"{axis}_spacing_um": value for axis, value in content["spacing_um"].items()}
-    for key in ("spacing_origin", "valid_fraction", "doubtful_fraction", *LAST_COLUMNS):
-        row[key] = content[key]
-    row["flags"] = " ".join(flag.partition(":")[0] for flag in content["flags"])
-    return row
-
-
-def read_failures(output_dir: Path) -> dict[str, str]:
-    """The reason for each scan that a cohort's table lists as failed and that has no folder."""
+def has_tables(output_dir: Path) -> bool:
+    """Whether this is a cohort's folder, and not a place to which a result was copied."""
+    if (output_dir / LEDGER).is_file():
+        return True
     if not (output_dir / TABLE).is_file():
-        return {}
-    with (output_dir / TABLE).open(newline="", encoding="utf-8-sig", errors="replace") as file:
-        failed = [row for row in csv.DictReader(file) if row.get("status") == "failed"]
-    measured = {as_text(folder.name) for folder in find_results(output_dir)}
-    return {row["scan"]: row["reason"] for row in failed if row["scan"] not in measured}
+        return False
+    with (output_dir / TABLE).open("rb") as file:  # 0.1.0 kept no ledger.
+        return b"weights_sha256" in file.readline()
 
 
-def write_table(output_dir: Path, failures: Mapping[str, str]) -> None:
-    """Tabulate every result in `output_dir`, those of earlier runs too, and the `failures`.
+def update_tables(
+    output_dir: Path,
+    *,
+    tried: Mapping[str, Failure | None] | None = None,
+    passed_over: Mapping[str, str | None] | None = None,
+) -> None:
+    """Tabulate every result in `output_dir` and every failure, those of earlier runs too.
 
     Args:
-        failures: The reason for each failed scan's name.
+        tried: By name, how each scan of a run failed, or ``None`` if it did not.
+        passed_over: By path, why each of a run's files is part of no scan, or ``None`` if it is.
     """
-    rows: dict[str, dict[str, Any]] = {}
-    for folder in find_results(output_dir):
-        try:
-            content = json.loads((folder / MEASUREMENTS).read_bytes())
-            if has_unmeasured_edits(folder):
-                content["flags"].insert(0, CORRECTIONS_NOT_MEASURED.text(folder.name))
-            rows[folder.name] = {"status": "ok", **table_row(content)}
-        except (OSError, ValueError, LookupError, TypeError):
-            reason = f"{folder / MEASUREMENTS}: is missing or damaged; segment the scan again"
-            rows[folder.name] = {"status": "failed", "reason": reason}
-    rows |= {name: {"status": "failed", "reason": reason} for name, reason in failures.items()}
+    with write_lock(output_dir):
+        ledger = Ledger.read(output_dir)
+        if tried is not None:
+            earlier = {name: one for name, one in ledger.failures.items() if one.lasts}
+            ledger.failures = {name: one for name, one in (earlier | dict(tried)).items() if one}
+        if passed_over is not None:
+            reasons = (ledger.passed_over | dict(passed_over)).items()
+            ledger.passed_over = {path: why for path, why in reasons if why and Path(path).exists()}
+        rows = [record.row for record in read_records(output_dir, ledger.failures)]
+        others = [("file", "reason"), *sorted(ledger.passed_over.items())]
+        ledger.write(
+            {
+                TABLE: scan_table(rows, ("scan", "status", "reason", *LAST_COLUMNS)),
+                PASSED_OVER: as_csv(others) if ledger.passed_over else None,
+            }
+        )
 
-    fixed = FIRST_COLUMNS + LAST_COLUMNS
-    measured = dict.fromkeys(key for row in rows.values() for key in row if key not in fixed)
-    columns = [*FIRST_COLUMNS, *measured, *LAST_COLUMNS]
-    with (
-        replacing(output_dir / TABLE) as partial,
-        partial.open("w", newline="", encoding="utf-8", errors="backslashreplace") as file,
-    ):
-        writer = csv.writer(file)
-        writer.writerow(map(as_text, columns))
-        for name in sorted(rows):
-            cells = map({"scan": name, **rows[name]}.get, columns)
-            writer.writerow(as_text(cell) if isinstance(cell, str) else cell for cell in cells)
+
+def scan_table(rows: Sequence[Mapping[str, Any]], always: Sequence[str]) -> str:
+    """A table with every column that any row has. What a row lacks or withholds is empty."""
+    merged = _merged({tuple(always), *map(tuple, rows)})
+    first = [column for column in FIRST_COLUMNS if column in merged]
+    last = [column for column in LAST_COLUMNS if column in merged]
+    columns = [*first, *(column for column in merged if column not in first + last), *last]
+    return as_csv([columns, *(map(row.get, columns) for row in rows)])
+
+
+def as_csv(lines: Iterable[Iterable[object]]) -> str:
+    """CSV in which text stays text."""
+    text = io.StringIO()
+    cells = ([as_text(cell) if isinstance(cell, str) else cell for cell in line] for line in lines)
+    csv.writer(text).writerows(cells)
+    return text.getvalue()
+
+
+def _merged(orders: Iterable[Sequence[str]]) -> list[str]:
+    """All columns, each new one after the one that it follows in its own row."""
+    columns: list[str] = []
+    for order in sorted(orders, key=lambda order: (-len(order), order)):
+        place = 0
+        for column in order:
+            if column not in columns:
+                columns.insert(place, column)
+            place = columns.index(column) + 1
+    return columns

@@ -1,69 +1,114 @@
 """The files of one scan's result."""
 
 import json
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from monai_ext import __version__
 from monai_ext.cohort import folder as files
-from monai_ext.cohort.provenance import FORMAT_VERSION, Provenance
-from monai_ext.io.atomic import staging, write_at_once
-from monai_ext.io.label_maps import write_label_map
-from monai_ext.io.source import ScanSource
+from monai_ext.cohort.provenance import file_sha256
+from monai_ext.cohort.result import Result
+from monai_ext.errors import InputError
+from monai_ext.flags.results import NO_DICOM_SEG
+from monai_ext.io.atomic import staging
+from monai_ext.io.label_maps import read_label_map, write_label_map
 from monai_ext.measurements.change import Visit
-from monai_ext.topology import layer_map
+
+FORMAT_VERSION = 1
 
 
-def write_result(
-    folder: Path,
-    source: ScanSource,
-    visit: Visit,
-    provenance: Provenance,
-    *,
-    report: bool,
-    dicom_seg: bool,
-) -> None:
-    """Write a result all at once. Label maps that `provenance.files` lists stay as they are."""
-    name, scan, segmentation, measurements = visit
+def write_result(result: Result, *, report: bool, dicom_seg: bool) -> Result:
+    """Write a result all at once, and return it as it is now stored.
+
+    Raises:
+        StaleVersionError: If its folder has changed since it was read.
+    """
+    folder, visit = result.folder, result.visit
+    if dicom_seg and result.source.format != "dicom":
+        visit = visit._replace(measurements=visit.measurements.flagged(NO_DICOM_SEG))
+        dicom_seg = False
+    provenance = replace(
+        result.provenance,
+        measured_by=__version__,
+        files={name: file_sha256(folder / name) for name in _maps_to_keep(result)},
+        corrected_files=result.labels.corrected_files,
+    )
     with staging(folder) as staged:
+        (staged / files.VERSIONS).mkdir()
+        for number, labels in result.unwritten.items():
+            labels.save(files.labels_file(staged, number))
         if files.LESIONS not in provenance.files:
-            write_label_map(staged / files.LESIONS, segmentation.lesions, scan.geometry)
-        if segmentation.rows is not None:
-            _write_arrays(staged, visit, segmentation.rows)
-            if files.LAYERS not in provenance.files:
-                layers = layer_map(segmentation.rows, scan.image.shape[0])
-                write_label_map(staged / files.LAYERS, layers, scan.geometry)
-        if dicom_seg:
-            from monai_ext.io.dicom_seg import write_dicom_segmentation
-
-            write_dicom_segmentation(staged / files.DICOM_SEG, source, segmentation)
+            write_label_map(staged / files.LESIONS, visit.segmentation.lesions, visit.scan.geometry)
+        if (
+            files.LAYERS not in provenance.files
+            and (layers := result.labels.layer_map()) is not None
+        ):
+            write_label_map(staged / files.LAYERS, layers, visit.scan.geometry)
+        _write_arrays(staged, visit)
         if report:
             from monai_ext.report.page import render_report
 
-            write_at_once(
-                staged / files.REPORT, render_report(name, scan, segmentation, measurements)
-            )
+            _write_text(staged / files.REPORT, render_report(*visit))
         content = {
-            "scan": name,
+            "scan": visit.name,
             "weights_sha256": provenance.recipe.weights_sha256,
-            "corrected_files": list(provenance.corrected_files),
-            **measurements.to_json(name),
+            "review": provenance.latest.review,
+            "corrected_files": provenance.corrected_files,
+            **visit.measurements.to_json(visit.name),
         }
-        write_json(staged / files.MEASUREMENTS, content)
-        files.publish(staged, folder, provenance)
+        _write_text(staged / files.MEASUREMENTS, as_json(content))
+        if dicom_seg:
+            _write_dicom(staged, result, content)
+        provenance = files.publish(staged, folder, provenance, result.revision)
+    stored = replace(result, provenance=provenance, revision=provenance.revision(), unwritten={})
+    vars(stored)["visit"] = result.visit  # It need not be measured again.
+    return stored
 
 
-def write_json(path: Path, content: dict[str, object]) -> None:
-    """Write strict JSON, headed by the versions of its format and of this package."""
+def as_json(content: dict[str, object]) -> str:
+    """Strict JSON, headed by the versions of its format and of this package."""
     content = {"format_version": FORMAT_VERSION, "retinaseg_version": __version__, **content}
-    write_at_once(path, json.dumps(content, indent=2, allow_nan=False) + "\n")
+    return json.dumps(content, indent=2, allow_nan=False) + "\n"
 
 
-def _write_arrays(staged: Path, visit: Visit, rows: np.ndarray) -> None:
+def _maps_to_keep(result: Result) -> list[str]:
+    """The label maps that a person may have saved and that still show the result."""
+    folder, provenance, labels = result.folder, result.provenance, result.labels
+    still_shows = {
+        files.LAYERS: lambda saved: labels.with_layer_map(saved) is labels,
+        files.LESIONS: lambda saved: np.array_equal(saved, result.visit.segmentation.lesions),
+    }
+    theirs = {*provenance.corrected_files, *files.edited_files(folder, provenance)}
+    kept = []
+    for name in sorted(theirs & {*still_shows}):
+        with suppress(InputError):
+            if still_shows[name](read_label_map(folder / name, result.scan.geometry)):
+                kept.append(name)
+    return kept
+
+
+def _write_dicom(staged: Path, result: Result, content: dict[str, object]) -> None:
+    from monai_ext.io.dicom_report import write_dicom_report
+    from monai_ext.io.dicom_seg import write_dicom_segmentation
+
+    source, shown, geometry = result.source, result.visit.segmentation, result.scan.geometry
+    written = write_dicom_segmentation(staged / files.DICOM_SEG, source, shown, geometry)
+    write_dicom_report(staged / files.DICOM_REPORT, source, written, content)
+
+
+def _write_text(path: Path, text: str) -> None:
+    path.write_text(text, encoding="utf-8", errors="backslashreplace")
+
+
+def _write_arrays(staged: Path, visit: Visit) -> None:
     """Store boundaries and maps with B-scans before A-scans."""
     segmentation, quality = visit.segmentation, visit.measurements.quality
-    arrays = {"rows": rows, "valid": quality.valid, "doubtful": quality.doubtful}
+    if segmentation.rows is None:
+        return
+    arrays = {"rows": segmentation.rows, "valid": quality.valid, "doubtful": quality.doubtful}
     if segmentation.uncertainty_rows is not None:
         arrays["uncertainty_rows"] = segmentation.uncertainty_rows
     _save(staged / files.BOUNDARIES, list(segmentation.scheme.boundaries), arrays)

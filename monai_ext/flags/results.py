@@ -8,8 +8,6 @@ CORRECTIONS_NOT_MEASURED = Flag(
     "The label maps were edited after they were measured.",
     Remedy("update the numbers"),
 )
-LESIONS_EXCLUDED = Flag(
-    "lesions_excluded", "Lesions drawn where no whole retina shows are not measured."
-)
+REJECTED = Flag("rejected", "A person rejected this result, so its numbers are withheld.")
 NO_DICOM_SEG = Flag("no_dicom_seg", "The source is not DICOM.")
 DIFFERENT_WEIGHTS = Flag("different_weights", "The visits were segmented by different models.")

@@ -74,4 +74,4 @@ def set_aside(path: Path) -> None:
     stem, dot, suffixes = path.name.partition(".")
     names = (path.with_name(f"{stem}.yours-{number}{dot}{suffixes}") for number in count(1))
     kept = path.rename(next(name for name in names if not name.exists()))
-    logger.warning("%s: was not as retinaseg wrote it, and is kept as %s", path, kept.name)
+    logger.warning("%s: may hold your own work, so it is kept as %s", path, kept.name)

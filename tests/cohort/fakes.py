@@ -6,7 +6,9 @@ from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
+import nibabel
 import numpy as np
+from PIL import Image
 
 from monai_ext.geometry import Spacing
 from monai_ext.io.label_maps import write_label_map
@@ -32,7 +34,35 @@ def write_scan(path, mark=0):
     return path
 
 
+def write_bscan(path, mark=0):
+    """Store one B-scan as an image, which states no spacing."""
+    image = small_eye().scan.image[..., 7].copy()
+    image[0, 0] = mark
+    path.parent.mkdir(parents=True, exist_ok=True)
+    Image.fromarray(image).save(path)
+    return path
+
+
+def edit(path, change):
+    """Edit a label map indexed (A-scan, row, B-scan), saving it in another type as viewers do."""
+    image = nibabel.load(path)
+    labels = np.asarray(image.dataobj).astype(np.int16)
+    change(labels)
+    nibabel.save(nibabel.Nifti1Image(labels, image.affine), path)
+    return path.read_bytes()
+
+
+def erase_irf(labels):
+    labels[labels == 1] = 0
+
+
+def content_of(folder):
+    return json.loads((folder / "measurements.json").read_text())
+
+
 class FakeSegmenter:
+    settings_hash = "none"
+
     def __init__(self, weights_hash="abc", lesions_only=False, log=None):
         self.weights_hash = weights_hash
         self.scheme = LabelScheme((), {"fluid": ()}) if lesions_only else PHANTOM_SCHEME
@@ -44,7 +74,9 @@ class FakeSegmenter:
         if self.log:
             with Path(self.log).open("a") as file:
                 print(os.environ["RANK"], self.marks[-1], file=file)
-        truth = small_eye().segmentation()
+        truth, depth = small_eye().segmentation(), scan.image.shape[2]
+        middle = np.s_[..., 7 - depth // 2 : 8 + depth // 2]
+        truth = replace(truth, lesions=truth.lesions[middle], rows=truth.rows[middle])
         if self.scheme.boundaries:
             return replace(truth, uncertainty_rows=np.full_like(truth.rows, 0.5))
         fluid = np.isin(truth.lesions, (1, 2)).astype(np.uint8)

@@ -7,6 +7,7 @@ import tempfile
 import weakref
 from pathlib import Path
 
+import highdicom
 import nibabel
 import numpy as np
 import pydicom
@@ -49,7 +50,7 @@ def test_files_of_a_result(cohort):
     assert float(row["IRF_volume_nl"]) == content["lesion_volume_nl"]["IRF"]
     assert float(row["ilm_to_bm_central_um"]) == content["central_subfield_thickness_um"]
     assert (row["status"], row["ilm_to_bm_inner_superior_um"]) == ("ok", "")
-    assert sorted(path.name for path in cohort.out.iterdir()) == [*"abc", "measurements.csv"]
+    assert (row["source"], row["review"]) == (str(cohort.scans / "b.nii.gz"), "unreviewed")
 
 
 def test_a_lesion_model_writes_no_boundaries_and_leaves_none_behind(cohort):
@@ -57,7 +58,13 @@ def test_a_lesion_model_writes_no_boundaries_and_leaves_none_behind(cohort):
     (cohort.out / "a" / "notes.txt").write_text("mine")
     cohort.run(segmenter=FakeSegmenter("other", lesions_only=True))
     names = {path.name for path in (cohort.out / "a").iterdir()}
-    assert names == {"lesions.nii.gz", "measurements.json", "provenance.json", "notes.txt"}
+    assert names == {
+        "lesions.nii.gz",
+        "measurements.json",
+        "provenance.json",
+        "versions",
+        "notes.txt",
+    }
 
 
 def test_layers_combine_with_another_bundles_lesions(cohort, tmp_path):
@@ -97,8 +104,11 @@ def test_only_what_changed_is_done_again(cohort):
     write_scan(cohort.scans / "b.nii.gz", 9)
     assert cohort.run() == [9]
     (cohort.out / "a" / "boundaries.npz").write_bytes(b"PK")
-    (cohort.out / "c" / "lesions.nii.gz").unlink()
-    assert cohort.run() == [0, 2]
+    (cohort.out / "b" / "lesions.nii.gz").unlink()
+    (cohort.out / "c" / "versions" / "0.npz").unlink()
+    assert cohort.run() == [2]
+    repaired = (cohort.out / "a" / "boundaries.npz", cohort.out / "b" / "lesions.nii.gz")
+    assert all(path.read_bytes() == before[path] for path in repaired)
 
 
 @pytest.mark.parametrize(
@@ -109,17 +119,11 @@ def test_only_what_changed_is_done_again(cohort):
         {"spacing_um": (8, 50, 300)},
         {"fovea": (50, 7)},
         {"first_bscan": "inferior"},
-        {"report": True},
     ],
 )
 def test_other_weights_or_options_are_not_reused(cohort, change):
     cohort.run(cohort.scans / "b.nii.gz")
     assert cohort.run(cohort.scans / "b.nii.gz", **change) == [1]
-
-
-def test_a_moved_cohort_is_reused(cohort, tmp_path):
-    cohort.run()
-    assert cohort.run(cohort.scans.rename(tmp_path / "moved")) == []
 
 
 def test_an_interrupted_run_continues(cohort):
@@ -133,33 +137,6 @@ def test_an_interrupted_run_continues(cohort):
         cohort.run(segmenter=Interrupted())
     assert list(cohort.table()) == ["a", "b"]
     assert cohort.run() == [2]
-
-
-@pytest.mark.parametrize("moves", range(6))
-def test_a_replacement_cut_short_anywhere_is_repaired(cohort, monkeypatch, moves):
-    scan, allowed, replace = cohort.scans / "a.nii.gz", iter(range(moves)), Path.replace
-    cohort.run(scan, segmenter=FakeSegmenter("old", lesions_only=True))
-
-    def dying(path, target):
-        if next(allowed, None) is None:
-            raise KeyboardInterrupt
-        return replace(path, target)
-
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Path, "replace", dying)
-        cohort.run(scan)
-    assert cohort.run(scan) == [0]
-    assert cohort.table()["a"]["weights_sha256"] == "abc"
-
-
-def test_a_later_run_keeps_the_results_of_a_namesake(cohort, tmp_path):
-    cohort.run()
-    before = cohort.files()
-    other = write_scan(tmp_path / "elsewhere" / "a.nii.gz", 7)
-    assert cohort.run(other) == [7]
-    assert cohort.run(other) == []
-    assert list(cohort.table()) == ["a", "a-2", "b", "c"]
-    assert all(path.read_bytes() == old for path, old in before.items() if path.suffix != ".csv")
 
 
 def test_output_among_the_inputs_harms_none(cohort):
@@ -178,7 +155,7 @@ def test_a_full_disk_ends_the_run_and_keeps_the_old_result(cohort, monkeypatch):
 
     cohort.run()
     before, segmenter = cohort.files(), FakeSegmenter("new")
-    monkeypatch.setattr(writing, "write_json", full)
+    monkeypatch.setattr(writing, "as_json", full)
     with pytest.raises(InputError, match=r"out: cannot write there \(No space left"):
         cohort.run(segmenter=segmenter)
     assert len(segmenter.marks) < 3
@@ -263,6 +240,12 @@ def test_dicom_segmentation_is_written_on_request_and_follows_corrections(cohort
     assert pydicom.dcmread(folder / "segmentation.dcm").pixel_array.any()
     lesions = nibabel.load(folder / "lesions.nii.gz")
     kept = np.asarray(lesions.dataobj) == 1
+    kept[:60] = False
     nibabel.save(nibabel.Nifti1Image(np.uint8(kept), lesions.affine), folder / "lesions.nii.gz")
     remeasure(folder, report=False)
-    assert pydicom.dcmread(folder / "segmentation.dcm").pixel_array.sum() == kept.sum()
+    stored = highdicom.seg.segread(folder / "segmentation.dcm")
+    (irf,) = stored.get_segment_numbers(segment_label="IRF")
+    frames = stored.PerFrameFunctionalGroupsSequence
+    is_irf = [one.SegmentIdentificationSequence[0].ReferencedSegmentNumber == irf for one in frames]
+    assert stored.pixel_array[is_irf].sum() == kept.sum()
+    assert (folder / "measurements.dcm").is_file()

@@ -1,0 +1,67 @@
+"""The archive holds simulated scans, and the output folder that release 0.1.0 wrote for them.
+
+``p1/oct.nii`` was segmented as ``oct``, its two label maps were edited, and it was measured again
+with a fovea. Then ``p2/oct.nii`` arrived, and the next run gave p1 the twin ``oct_p1``.
+"""
+
+import tarfile
+from pathlib import Path
+
+import pytest
+
+from monai_ext import compare, load_result, remeasure
+from monai_ext.errors import InputError
+from tests.cohort.fakes import content_of, edit
+
+KEPT_MAPS = ("layers.nii.gz", "lesions.nii.gz")
+
+
+@pytest.fixture
+def old(new_cohort):
+    cohort = new_cohort()
+    with tarfile.open(Path(__file__).with_name("study-0.1.0.tar.xz")) as archive:
+        archive.extractall(cohort.out.parent, filter="data")
+    return cohort
+
+
+def assert_same_numbers(new, before):
+    assert (new["eye"], new["fovea"]["ascan"]) == ("R", 60)
+    assert new["corrected_files"] == before["corrected_files"] == list(KEPT_MAPS)
+    for key in ("central_subfield_thickness_um", "lesion_volume_nl"):
+        assert new[key] == pytest.approx(before[key], rel=0.02)
+
+
+def test_they_open_unchanged_and_can_be_measured_and_compared(old):
+    before, files = content_of(old.out / "oct"), old.files()
+    visit = load_result(old.out / "oct", scans=old.scans)
+    assert visit.measurements.lesions["drusen"].volume_nl > 0
+    assert not visit.measurements.quality.valid[:10, 0].any()
+    assert old.files() == files
+
+    remeasure(old.out, scans=old.scans, report=False)
+    assert_same_numbers(content_of(old.out / "oct"), before)
+    assert old.table()["bad"]["status"] == "failed"
+    assert compare([old.out / "plain", old.out / "oct"], old.out).is_file()
+
+
+def test_a_new_model_loses_and_doubles_no_correction(old):
+    before, files = content_of(old.out / "oct"), old.files()
+    (old.scans / "bad.nii").unlink()
+    assert sorted(old.run()) == [1, 2]
+    assert old.run() == []
+    table = old.table()
+    assert list(table) == ["oct", "oct_p2", "plain"]
+    assert [row["weights_sha256"] == "abc" for row in table.values()] == [False, True, True]
+    assert all(float(row["fluid_volume_nl"]) > 0 for row in table.values())
+    assert_same_numbers(content_of(old.out / "oct"), before)
+    assert all(
+        old.files()[old.out / "oct" / name] == files[old.out / "oct" / name] for name in KEPT_MAPS
+    )
+
+
+def test_an_edit_that_0_1_0_never_measured_is_kept(old):
+    edit(old.out / "plain" / "lesions.nii.gz", lambda labels: labels.fill(0))
+    with pytest.raises(InputError, match=r"bad\.nii"):
+        old.run()
+    row = old.table()["plain"]
+    assert (float(row["fluid_volume_nl"]), row["review"]) == (0, "corrected")
