@@ -13,21 +13,22 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from tqdm import tqdm
 
+from monai_ext.cohort.comparisons import compare_results, update_comparisons
 from monai_ext.cohort.facts import Facts, ScanFacts, restated
-from monai_ext.cohort.folder import DICOM_SEG, find_results, is_result
+from monai_ext.cohort.folder import COMPARISON, DICOM_SEG, find_results, is_result
 from monai_ext.cohort.identity import ScanFinder
 from monai_ext.cohort.outcome import Outcome, ScansFailedError, failure
 from monai_ext.cohort.result import Result, read_result
-from monai_ext.cohort.table import has_tables, update_tables
+from monai_ext.cohort.table import update_tables
 from monai_ext.cohort.writing import as_json, write_result
 from monai_ext.errors import InputError, writing_to
-from monai_ext.flags.results import DIFFERENT_WEIGHTS
 from monai_ext.geometry import Eye, Spacing
 from monai_ext.io.atomic import replacing, set_aside, write_at_once
 from monai_ext.io.label_maps import write_label_map
-from monai_ext.measurements.change import Visit, check_one_eye, comparison_json
+from monai_ext.measurements.change import Visit
 from monai_ext.measurements.quality import screen
 from monai_ext.measurements.summary import measure
+from monai_ext.report.comparison import render_comparison
 
 if TYPE_CHECKING:
     from eyepy import EyeVolume
@@ -39,9 +40,10 @@ DEMO_SPACING = Spacing(axial_um=3.87, lateral_um=11.72, bscan_um=125.0)
 
 
 def segment(
-    inputs: Paths,
-    output_dir: str | Path,
+    inputs: Paths = (),
+    output_dir: str | Path = "out",
     *,
+    manifest: str | Path | None = None,
     bundle: str | Path = "sd_retinanet",
     lesion_bundle: str | Path | None = None,
     spacing_um: Sequence[float] | None = None,
@@ -55,6 +57,7 @@ def segment(
 
     Args:
         inputs: Scans, or folders of scans.
+        manifest: In place of `inputs`, a table that lists scans with their patients and visits.
         bundle: A shipped bundle's name, or any bundle's folder.
         lesion_bundle: Another bundle, from which to take the lesions.
         spacing_um: Axial, lateral and optionally B-scan spacing. Like `eye` and `first_bscan`,
@@ -69,10 +72,13 @@ def segment(
     """
     from monai_ext.inference.bundles import build, find_bundle, load_bundle
 
+    if manifest is not None and _as_paths(inputs):
+        raise InputError("give either scans or a manifest that lists them, not both")
     # Paths go in as Path: a config would evaluate a string that starts with $ or @.
     parser = load_bundle(
         bundle,
         dataset_dir=_as_paths(inputs),
+        manifest=None if manifest is None else Path(manifest),
         output_dir=Path(output_dir),
         lesion_bundle=None if lesion_bundle is None else find_bundle(lesion_bundle),
         report=report,
@@ -136,9 +142,10 @@ def remeasure(
                 outcomes.append(_measure_again(read_result(folder, finder), said, report=report))
             except Exception as error:
                 outcomes.append(failure(folder, folder, error))
-    for output_dir in filter(has_tables, {folder.parent for folder in folders}):
-        with writing_to(output_dir):
-            update_tables(output_dir)
+    for output_dir in {folder.parent for folder in folders}:
+        update_tables(output_dir)
+        if report:
+            update_comparisons(output_dir)
     if any(outcome.status == "failed" for outcome in outcomes):
         raise ScansFailedError(outcomes, tabulated=False)
     return outcomes
@@ -157,33 +164,27 @@ def to_eyepy(result: Visit | str | Path) -> "EyeVolume":
     return eyepy_volume(visit.scan, visit.segmentation, visit.measurements.quality.valid)
 
 
-def compare(results: Paths, output_dir: str | Path, *, scans: Paths = ()) -> Path:
+def compare(
+    results: Paths, output_dir: str | Path, *, scans: Paths = (), same_eye: bool = False
+) -> Path:
     """Write ``comparison.html`` and ``comparison.json``, and return the former's path.
 
     Args:
         results: The result folders of one eye's visits, the baseline first.
         scans: Where the scans are now, if they have moved.
+        same_eye: Compare even if the scans look like those of different eyes.
     """
-    from monai_ext.report.comparison import render_comparison
-
     finder = ScanFinder(_as_paths(scans))
     stored = [read_result(folder, finder) for folder in _result_folders(results, one_each=True)]
-    visits = [result.visit for result in stored]
-    if len({visit.name for visit in visits}) < len(visits):
-        visits = [visit._replace(name=f"{n}. {visit.name}") for n, visit in enumerate(visits, 1)]
+    comparison = compare_results(stored, same_eye=same_eye)
     weights = [result.provenance.recipe.weights_sha256 for result in stored]
-    if len(set(weights)) > 1:
-        visits = [
-            visit._replace(measurements=visit.measurements.flagged(DIFFERENT_WEIGHTS))
-            for visit in visits
-        ]
-    page = Path(output_dir) / "comparison.html"
+    page = Path(output_dir) / COMPARISON
+    texts = {
+        page: render_comparison(comparison),
+        page.with_suffix(".json"): as_json({"weights_sha256": weights, **comparison.to_json()}),
+    }
     with writing_to(page.parent):
-        numbers = as_json({"weights_sha256": weights, **comparison_json(visits)})
-        for path, text in {
-            page: render_comparison(visits),
-            page.with_suffix(".json"): numbers,
-        }.items():
+        for path, text in texts.items():
             if path.exists() and not (path.is_file() and b"retinaseg" in path.read_bytes()):
                 set_aside(path)
             write_at_once(path, text)

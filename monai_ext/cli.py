@@ -56,7 +56,13 @@ def build_parser() -> argparse.ArgumentParser:
     _add_output(demo)
 
     segment = command("segment", "segment and measure scans", _segment)
-    segment.add_argument("inputs", nargs="+", metavar="INPUT", help="a scan or a folder of scans")
+    scans = segment.add_mutually_exclusive_group(required=True)
+    scans.add_argument(
+        "inputs", nargs="*", default=(), metavar="INPUT", help="a scan or a folder of scans"
+    )
+    scans.add_argument(
+        "--manifest", metavar="FILE", help="a CSV or .xlsx table of scans, patients and visits"
+    )
     _add_output(segment)
     segment.add_argument(
         "--bundle",
@@ -77,6 +83,15 @@ def build_parser() -> argparse.ArgumentParser:
     inspect = command("inspect", "show what scans would be found, without a model", _inspect)
     inspect.add_argument("inputs", nargs="+", metavar="INPUT", help="a scan or a folder of scans")
 
+    manifest = command("manifest", "draft a study's manifest from a folder tree", _manifest)
+    manifest.add_argument("folder", metavar="FOLDER", help="scans, in a folder for each patient")
+    manifest.add_argument("-o", "--output", required=True, metavar="FILE", help="the CSV to write")
+    manifest.add_argument(
+        "--from-headers",
+        action="store_true",
+        help="copy patient IDs, dates and eyes from the scans' headers",
+    )
+
     measure = command("measure", "measure again from corrected label maps", _measure)
     measure.add_argument(
         "results", nargs="+", metavar="RESULT", help="a scan's result folder, or a cohort's"
@@ -90,6 +105,11 @@ def build_parser() -> argparse.ArgumentParser:
     )
     _add_output(compare)
     _add_moved_scans(compare)
+    compare.add_argument(
+        "--same-eye",
+        action="store_true",
+        help="compare although the scans look like different eyes",
+    )
 
     simulate = command("simulate", "write simulated scans and labels to practise on", _simulate)
     _add_output(simulate)
@@ -248,6 +268,12 @@ def _inspect(**options: Any) -> None:
     from monai_ext.io.inspection import inspect
 
     inspect(**options)
+
+
+def _manifest(**options: Any) -> None:
+    from monai_ext.cohort.drafting import draft_manifest
+
+    print(f"{draft_manifest(**options)}: check it, then give it to 'retinaseg segment --manifest'")
 
 
 def _measure(**options: Any) -> None:

@@ -39,6 +39,8 @@ def test_help_loads_no_heavy_library():
     [
         "",
         "segment a.mat",
+        "segment -o out",
+        "segment a.mat --manifest study.csv -o out",
         "segment a.mat -o out --eye X",
         "segment a.mat -o out --spacing-um 3.9",
         "segment a.mat -o out --spacing-um 3.9 0",
@@ -64,7 +66,7 @@ def test_command_python_and_bundle_write_the_same_files(segment, tmp_path, capsy
         eye="L",
     )
     expected = files_in(tmp_path / "command")
-    assert len(expected) == 9
+    assert len(expected) == 12
     assert files_in(tmp_path / "python") == files_in(tmp_path / "monai") == expected
 
 

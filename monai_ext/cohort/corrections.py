@@ -9,7 +9,7 @@ from monai_ext.cohort.facts import ScanFacts, restated
 from monai_ext.cohort.labels import naming_file
 from monai_ext.cohort.provenance import Review
 from monai_ext.cohort.result import Result
-from monai_ext.cohort.table import has_tables, update_tables
+from monai_ext.cohort.table import update_tables
 from monai_ext.cohort.writing import write_result
 from monai_ext.errors import writing_to
 
@@ -25,6 +25,7 @@ def save_correction(
     checked_bscans: Collection[int] = (),
     author: str | None = None,
     tool: str = "review",
+    tables: bool = True,
 ) -> Result:
     """Save a new version, update its numbers, report and tables, and return it.
 
@@ -41,6 +42,7 @@ def save_correction(
         review: By default ``"corrected"`` if any labels change, and otherwise as it was.
         checked_bscans: To add to those that a person has looked at.
         author: By default the name under which this process runs.
+        tables: False for a caller who will call `update_tables` later.
 
     Raises:
         StaleVersionError: If the folder has changed since `result` was read. Nothing is written.
@@ -62,7 +64,7 @@ def save_correction(
         review=review,
         checked_bscans={*latest.checked_bscans, *checked_bscans},
     )
-    return _save(revised)
+    return _save(revised, tables=tables)
 
 
 def restore_version(
@@ -82,10 +84,10 @@ def restore_version(
     return _save(revised)
 
 
-def _save(result: Result) -> Result:
+def _save(result: Result, *, tables: bool = True) -> Result:
     had, output_dir = result.provenance.files, result.folder.parent
     with writing_to(output_dir):
         result = write_result(result, report=files.REPORT in had, dicom_seg=files.DICOM_SEG in had)
-        if has_tables(output_dir):
-            update_tables(output_dir)
+    if tables:
+        update_tables(output_dir)
     return result

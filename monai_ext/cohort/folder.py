@@ -24,15 +24,12 @@ DICOM_SEG = "segmentation.dcm"
 DICOM_REPORT = "measurements.dcm"
 REPORT = "report.html"
 MEASUREMENTS = "measurements.json"
+MAPS = "maps.npz"
+THUMBNAIL = "thumbnail.jpg"
+COMPARISON = "comparison.html"
 RESULT_FILES = (
-    BOUNDARIES,
-    THICKNESS,
-    LAYERS,
-    LESIONS,
-    DICOM_SEG,
-    DICOM_REPORT,
-    REPORT,
-    MEASUREMENTS,
+    *(BOUNDARIES, THICKNESS, MAPS, LAYERS, LESIONS),
+    *(DICOM_SEG, DICOM_REPORT, THUMBNAIL, REPORT, MEASUREMENTS),
 )
 EDITABLE_FILES = (BOUNDARIES, LAYERS, LESIONS)
 VERSIONS = "versions"

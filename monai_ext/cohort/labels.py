@@ -10,7 +10,6 @@ import numpy as np
 
 from monai_ext.cohort import folder as files
 from monai_ext.errors import InputError
-from monai_ext.io.label_maps import read_label_map
 from monai_ext.layer_maps import boundaries_from_layer_map
 from monai_ext.measurements.quality import Drawing, Quality, screen
 from monai_ext.schemes import LabelScheme
@@ -80,7 +79,7 @@ class Labels:
 
     def with_lesions(self, lesions: np.ndarray, *, shown: np.ndarray) -> "Labels":
         """Take the columns in which a person's map ``(H, W, D)`` differs from that `shown` them."""
-        _check_labels(lesions, shown.shape, len(self.segmentation.scheme.lesions))
+        check_labels(lesions, shown.shape, len(self.segmentation.scheme.lesions))
         painted = (lesions != shown).any(axis=0)
         if not painted.any():
             return self
@@ -103,7 +102,7 @@ class Labels:
         rows = self.segmentation.rows
         if rows is None:
             return self
-        _check_labels(layers, self.segmentation.lesions.shape, len(rows) - 1)
+        check_labels(layers, self.segmentation.lesions.shape, len(rows) - 1)
         whole = layer_map(rows, len(layers))
         edited = (layers != whole).any(axis=0)
         drawn = boundaries_from_layer_map(layers, len(rows), columns=edited)
@@ -120,15 +119,15 @@ class Labels:
 
     def save(self, path: Path) -> None:
         """Store these in one file, the lesions as runs of equal voxels."""
-        _, lesions, rows, uncertainty = vars(self.segmentation).values()
+        lesions = self.segmentation.lesions
         voxels = lesions.transpose(2, 0, 1).ravel()
         starts = np.r_[0, np.flatnonzero(voxels[1:] != voxels[:-1]) + 1]
         arrays = {
             "shape": np.array(lesions.shape),
             "run_labels": voxels[starts],
             "run_lengths": np.diff(starts, append=voxels.size).astype(np.uint32),
-            "rows": rows,
-            "uncertainty_rows": uncertainty,
+            "rows": self.segmentation.rows,
+            "uncertainty_rows": self.segmentation.uncertainty_rows,
             **{f"{name}_columns": mask for name, mask in self.drawing._asdict().items()},
         }
         present = {name: array for name, array in arrays.items() if array is not None}
@@ -137,7 +136,7 @@ class Labels:
     @classmethod
     def load(cls, path: Path, scheme: LabelScheme) -> "Labels":
         """The inverse of `save`."""
-        with _arrays_in(path) as stored:
+        with arrays_in(path) as stored:
             height, width, depth = stored["shape"]
             voxels = np.repeat(stored["run_labels"], stored["run_lengths"])
             lesions = voxels.reshape(depth, height, width).transpose(1, 2, 0)
@@ -145,37 +144,10 @@ class Labels:
             drawing = Drawing(*(stored[f"{name}_columns"] for name in Drawing._fields))
         return cls(Segmentation(scheme, lesions, rows, uncertainty), drawing)
 
-    @classmethod
-    def of_format_1(
-        cls, folder: Path, scan: Scan, scheme: LabelScheme, *, painted: bool
-    ) -> "Labels":
-        """From the files of a 0.1.0 result, which kept no others.
-
-        Args:
-            painted: Whether a person has saved its lesions, all of which then count as drawn.
-        """
-        lesions = read_label_map(folder / files.LESIONS, scan.geometry)
-        with naming_file(folder / files.LESIONS):
-            _check_labels(lesions, scan.image.shape, len(scheme.lesions))
-        labels = cls.of_model(Segmentation(scheme, lesions))
-        drawing = labels.drawing._replace(lesions=lesions.any(axis=0) & painted)
-        if not scheme.boundaries:
-            return replace(labels, drawing=drawing)
-        rows = read_rows(folder / files.BOUNDARIES, (len(scheme.boundaries), *lesions.shape[1:]))
-        with _arrays_in(folder / files.BOUNDARIES) as stored:
-            valid, uncertainty = stored.get("valid"), stored.get("uncertainty_rows")
-        if uncertainty is not None:
-            uncertainty = uncertainty.swapaxes(1, 2)
-            redrawn, erased = ~uncertainty.any(axis=0), rows[0] == rows[-1]
-            drawing = drawing._replace(boundaries=redrawn & ~erased, ungradable=redrawn & erased)
-        if valid is not None and valid.any() and not painted:
-            drawing = drawing._replace(cleared=~valid.T)
-        return cls(Segmentation(scheme, lesions, rows, uncertainty), drawing)
-
 
 def read_rows(path: Path, shape: tuple[int, ...]) -> np.ndarray:
     """The boundaries ``(S, W, D)`` in a ``boundaries.npz``."""
-    with _arrays_in(path) as stored:
+    with arrays_in(path) as stored:
         rows = stored["rows"].swapaxes(1, 2).astype(np.float32)
     with naming_file(path):
         _check_rows(rows, shape)
@@ -192,7 +164,8 @@ def naming_file(path: Path) -> Iterator[None]:
 
 
 @contextmanager
-def _arrays_in(path: Path) -> Iterator[Mapping[str, np.ndarray]]:
+def arrays_in(path: Path) -> Iterator[Mapping[str, np.ndarray]]:
+    """Open an ``.npz`` file, and name it if it or an array in it cannot be read."""
     try:
         with np.load(path) as stored:
             yield stored
@@ -215,7 +188,8 @@ def _check_rows(rows: np.ndarray, shape: tuple[int, ...]) -> None:
         raise InputError("the boundaries' rows must be finite, ordered and of their original shape")
 
 
-def _check_labels(labels: np.ndarray, shape: tuple[int, ...], highest: int) -> None:
+def check_labels(labels: np.ndarray, shape: tuple[int, ...], highest: int) -> None:
+    """Refuse a label map of another shape, or with an unknown label."""
     if labels.shape != shape:
         raise InputError(
             f"has {labels.shape} rows, A-scans and B-scans where the scan has {shape}; "

@@ -3,7 +3,7 @@
 import csv
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import NamedTuple
@@ -13,6 +13,8 @@ from monai_ext.io.atomic import replacing, set_aside, write_at_once
 
 LEDGER = ".retinaseg.json"
 TABLE = "measurements.csv"
+CHANGES = "changes.csv"
+INDEX = "index.html"
 PASSED_OVER = "passed_over.csv"
 
 
@@ -38,22 +40,31 @@ class Ledger:
         failures: By the scan's name.
         passed_over: The reason for each path among the inputs that is part of no scan.
         written: The hashes that each of our tables and pages can have unless a user changed it.
+        listed: The scans' names in the order in which manifests have listed them.
+        comparisons: By the scan in whose folder an eye's comparison lies, a hash of what it shows.
     """
 
     output_dir: Path
     failures: dict[str, Failure] = field(default_factory=dict)
     passed_over: dict[str, str] = field(default_factory=dict)
     written: dict[str, list[str]] = field(default_factory=dict)
+    listed: list[str] = field(default_factory=list)
+    comparisons: dict[str, str] = field(default_factory=dict)
 
     @classmethod
     def read(cls, output_dir: Path) -> "Ledger":
         """Without the file nothing is lost: tables are set aside, and failures are in them."""
         try:
             content = json.loads((output_dir / LEDGER).read_bytes())
-            failures = {name: Failure(*one) for name, one in content["failures"].items()}
-            return cls(output_dir, failures, content["passed_over"], content["written"])
-        except (FileNotFoundError, ValueError, LookupError, TypeError):
+            failures = {name: Failure(*one) for name, one in content.pop("failures").items()}
+            return cls(output_dir, failures, **content)
+        except (FileNotFoundError, ValueError, LookupError, TypeError, AttributeError):
             return cls(output_dir, _failures_in_table(output_dir))
+
+    def list_in_order(self, names: Sequence[str]) -> None:
+        """Put a manifest's scans in its order, in the places that they have or else at the end."""
+        places, wanted, arriving = dict.fromkeys([*self.listed, *names]), set(names), iter(names)
+        self.listed = [next(arriving) if name in wanted else name for name in places]
 
     def write(self, texts: Mapping[str, str | None]) -> None:
         """Save this, and write or remove the named files. What a user changed is set aside."""

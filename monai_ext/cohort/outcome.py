@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Literal, NamedTuple
 
 from monai_ext.cohort.folder import MEASUREMENTS, REPORT
-from monai_ext.cohort.ledger import PASSED_OVER, TABLE
+from monai_ext.cohort.ledger import INDEX, TABLE
 from monai_ext.errors import InputError, find_input_error
 from monai_ext.flags import Flag
 from monai_ext.io.discovery import PassedOver
@@ -71,6 +71,7 @@ def describe(outcomes: Sequence[Outcome]) -> Iterator[str]:
         done = sum(outcome.status == "done" for outcome in outcomes)
         kept = f", {len(outcomes) - done} kept from an earlier run" if done < len(outcomes) else ""
         yield f"{done} scans done{kept}: {outcomes[0].folder.parent / TABLE}"
+        yield f"study page: {outcomes[0].folder.parent / INDEX}"
     if held := [outcome.folder for outcome in outcomes if outcome.status == "edited"]:
         which = f"{held[0]} and {len(held) - 1} more" if len(held) > 1 else held[0]
         yield (
@@ -79,9 +80,10 @@ def describe(outcomes: Sequence[Outcome]) -> Iterator[str]:
         )
 
 
-def report_passed_over(passed_over: Sequence[PassedOver], output_dir: Path) -> None:
-    """Warn of the files among the inputs that are part of no scan."""
-    for path, reason in passed_over[:MAX_NAMED_FILES]:
+def report_passed_over(passed_over: Sequence[PassedOver], *, listed_in: Path | None) -> None:
+    """Warn of the files that are part of no scan, or of the first few if a table lists them."""
+    named = passed_over[:MAX_NAMED_FILES] if listed_in else passed_over
+    for path, reason in named:
         logger.warning("passed over %s: %s", path, reason)
-    if (more := len(passed_over) - MAX_NAMED_FILES) > 0:
-        logger.warning("passed over %d more; %s lists them", more, output_dir / PASSED_OVER)
+    if more := len(passed_over) - len(named):
+        logger.warning("passed over %d more; %s lists them", more, listed_in)

@@ -9,8 +9,9 @@ from pathlib import Path
 
 from monai_ext.cohort import folder as files
 from monai_ext.cohort.facts import Facts, read_with
+from monai_ext.cohort.first_format import read_first_labels
 from monai_ext.cohort.identity import ScanFinder
-from monai_ext.cohort.labels import Labels, naming_file, read_rows
+from monai_ext.cohort.labels import Labels, check_labels, naming_file, read_rows
 from monai_ext.cohort.provenance import Fingerprint, Provenance, Review, Version
 from monai_ext.flags.results import CORRECTED, REJECTED
 from monai_ext.io.label_maps import read_label_map
@@ -104,15 +105,14 @@ def open_result(
     revision, edited = files.revision_of(folder, provenance), files.edited_files(folder, provenance)
     scan, scheme = read_with(source, provenance.latest.facts), provenance.recipe.scheme
     located = provenance.located(folder, source, fingerprint)
-    if provenance.measured_by is not None:
-        labels = Labels.load(files.labels_file(folder, provenance.latest.labels), scheme)
-        return _with_edits(Result(folder, source, scan, located, labels, revision), edited)
-
-    painted = files.LESIONS in (*edited, *provenance.corrected_files)
-    labels = Labels.of_format_1(folder, scan, scheme, painted=painted)
-    result = Result(folder, source, scan, located, labels, revision, {0: labels})
-    result = _with_edits(result, [name for name in edited if name == files.LAYERS])
-    return result.revised(tool="measure", review="corrected") if edited else result
+    if provenance.measured_by is None:
+        labels = read_first_labels(folder, provenance, source, scan, edited)
+        result = Result(folder, source, scan, located, labels, revision, {0: labels})
+        return result.revised(tool="measure", review="corrected") if edited else result
+    labels = Labels.load(path := files.labels_file(folder, provenance.latest.labels), scheme)
+    with naming_file(path):
+        check_labels(labels.segmentation.lesions, scan.image.shape, len(scheme.lesions))
+    return _with_edits(Result(folder, source, scan, located, labels, revision), edited)
 
 
 def _with_edits(result: Result, edited: Collection[str]) -> Result:

@@ -11,17 +11,18 @@ from tqdm import tqdm
 
 from monai_ext.cohort import folder as files
 from monai_ext.cohort.combination import CombinedSegmenter, SegmentsScans
+from monai_ext.cohort.comparisons import update_comparisons
 from monai_ext.cohort.facts import ScanFacts
 from monai_ext.cohort.identity import Entry, assign_folders
 from monai_ext.cohort.jobs import Job, Request
-from monai_ext.cohort.ledger import Failure
+from monai_ext.cohort.ledger import PASSED_OVER, Failure
+from monai_ext.cohort.manifest import Listing
 from monai_ext.cohort.outcome import Outcome, ScansFailedError, failure, report_passed_over
 from monai_ext.cohort.ranks import Ranks, join_ranks
-from monai_ext.cohort.table import update_tables
+from monai_ext.cohort.table import updating_tables
 from monai_ext.errors import InputError, writing_to
 from monai_ext.geometry import Eye
 from monai_ext.inference.bundles import load_segmenter
-from monai_ext.io.discovery import Discovery
 from monai_ext.io.naming import RESERVED
 from monai_ext.io.source import ScanSource
 from monai_ext.volume import Segmentation
@@ -48,7 +49,7 @@ class CohortRunner(Engine):
         self,
         *,
         segmenter: SegmentsScans,
-        sources: Discovery | Sequence[ScanSource],
+        sources: Listing | Sequence[ScanSource],
         output_dir: str | Path,
         spacing_um: Sequence[float] | None = None,
         eye: Eye | None = None,
@@ -62,8 +63,8 @@ class CohortRunner(Engine):
         super().__init__(lambda _, job: self._segment(job))
         self.logger.disabled = True  # It would repeat errors that are raised anyway.
         facts = ScanFacts(spacing_um, eye, first_bscan, fovea)
-        found = sources if isinstance(sources, Discovery) else Discovery(list(sources), [])
-        self.entries = [Entry(source) for source in found.scans]
+        found = sources if isinstance(sources, Listing) else Listing([*map(Entry, sources)], [])
+        self.entries = found.entries
         if not self.entries:
             raise InputError("no scans were found; give files or folders that hold OCT scans")
         if fovea is not None and len(self.entries) > 1:
@@ -115,22 +116,29 @@ class CohortRunner(Engine):
         finally:
             if first:
                 self._write_tables(plan)
+        if first and self.request.report:
+            update_comparisons(self.output_dir)
 
     def _write_tables(self, plan: Sequence[Entry]) -> None:
         entries = {entry.source.name: entry for entry in plan}
-        tried: dict[str, Failure | None] = {}
-        for folder, status, reason, _ in self.outcomes:
-            entry = entries[folder.name]
-            failed = Failure(reason, entry.path, entry.source.series, entry.keys or {})
-            # A result stands when its scan has been put away.
-            if failed.lasts or not files.is_result(folder):
-                tried[folder.name] = failed if status == "failed" else None
-        passed_over: dict[str, str | None] = {
-            str(path.resolve()): reason for path, reason in self.passed_over
-        }
-        passed_over |= {str(path.resolve()): None for one in plan for path in one.source.files}
-        update_tables(self.output_dir, tried=tried, passed_over=passed_over)
-        report_passed_over(self.passed_over, self.output_dir)
+        in_scans = {str(path.resolve()) for entry in plan for path in entry.source.files}
+        with updating_tables(self.output_dir) as ledger:
+            ledger.failures = {name: one for name, one in ledger.failures.items() if one.lasts}
+            for folder, status, reason, _ in self.outcomes:
+                entry = entries[folder.name]
+                failed = Failure(reason, entry.path, entry.source.series, entry.keys or {})
+                ledger.failures.pop(folder.name, None)
+                # A result stands when its scan has been put away.
+                if status == "failed" and (failed.lasts or not files.is_result(folder)):
+                    ledger.failures[folder.name] = failed
+            ledger.passed_over |= {str(path.resolve()): why for path, why in self.passed_over}
+            ledger.passed_over = {
+                path: reason
+                for path, reason in ledger.passed_over.items()
+                if path not in in_scans and Path(path).exists()
+            }
+            ledger.list_in_order([name for name in entries if entries[name].keys is not None])
+        report_passed_over(self.passed_over, listed_in=self.output_dir / PASSED_OVER)
 
     def _run_share(self, entries: Sequence[Entry], *, show_progress: bool) -> None:
         if not entries:

@@ -1,15 +1,21 @@
-"""The tables of an output folder, which are written anew from its results."""
+"""The tables and the page of an output folder, which are written anew from its results."""
 
 import csv
 import io
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from monai_ext.cohort.folder import write_lock
-from monai_ext.cohort.ledger import LEDGER, PASSED_OVER, TABLE, Failure, Ledger
-from monai_ext.cohort.records import VERSION_COLUMNS, read_records
+from monai_ext.cohort.changes import CHANGE_COLUMNS
+from monai_ext.cohort.folder import COMPARISON, write_lock
+from monai_ext.cohort.ledger import CHANGES, INDEX, LEDGER, PASSED_OVER, TABLE, Ledger
+from monai_ext.cohort.records import VERSION_COLUMNS
+from monai_ext.cohort.study import Study
+from monai_ext.cohort.study_page import render_study
+from monai_ext.cohort.visits import comparisons_of
+from monai_ext.errors import writing_to
 
 FIRST_COLUMNS = ("scan", "status", "reason", "patient", "visit", "date", "eye")
 LAST_COLUMNS = ("review", "flags", "source", "series", *VERSION_COLUMNS)
@@ -32,34 +38,34 @@ def has_tables(output_dir: Path) -> bool:
         return b"weights_sha256" in file.readline()
 
 
-def update_tables(
-    output_dir: Path,
-    *,
-    tried: Mapping[str, Failure | None] | None = None,
-    passed_over: Mapping[str, str | None] | None = None,
-) -> None:
-    """Tabulate every result in `output_dir` and every failure, those of earlier runs too.
-
-    Args:
-        tried: By name, how each scan of a run failed, or ``None`` if it did not.
-        passed_over: By path, why each of a run's files is part of no scan, or ``None`` if it is.
-    """
+@contextmanager
+def updating_tables(output_dir: Path) -> Iterator[Ledger]:
+    """The folder's ledger, to change. Then its tables and page are written from all its results."""
     with write_lock(output_dir):
-        ledger = Ledger.read(output_dir)
-        if tried is not None:
-            earlier = {name: one for name, one in ledger.failures.items() if one.lasts}
-            ledger.failures = {name: one for name, one in (earlier | dict(tried)).items() if one}
-        if passed_over is not None:
-            reasons = (ledger.passed_over | dict(passed_over)).items()
-            ledger.passed_over = {path: why for path, why in reasons if why and Path(path).exists()}
-        rows = [record.row for record in read_records(output_dir, ledger.failures)]
+        yield (ledger := Ledger.read(output_dir))
+        study = Study.of(ledger)
+        rows = [record.row for record in study.records]
+        changes = [change.row for change in study.changes.values()]
+        from_manifest = any("patient" in row for row in rows)
         others = [("file", "reason"), *sorted(ledger.passed_over.items())]
-        ledger.write(
-            {
-                TABLE: scan_table(rows, ("scan", "status", "reason", *LAST_COLUMNS)),
-                PASSED_OVER: as_csv(others) if ledger.passed_over else None,
-            }
-        )
+        texts = {
+            TABLE: scan_table(rows, ("scan", "status", "reason", "eye", *LAST_COLUMNS)),
+            CHANGES: scan_table(changes, CHANGE_COLUMNS) if from_manifest else None,
+            PASSED_OVER: as_csv(others) if ledger.passed_over else None,
+        }
+        tables = [name for name, text in texts.items() if text]
+        current = {first: shown.key for first, shown in comparisons_of(study.eyes).items()}
+        for name in [name for name, key in ledger.comparisons.items() if current.get(name) != key]:
+            del ledger.comparisons[name]
+            texts[f"{name}/{COMPARISON}"] = None
+        ledger.write({**texts, INDEX: render_study(study, ledger.comparisons, tables)})
+
+
+def update_tables(output_dir: Path) -> None:
+    """Write the tables and page anew, if this is a cohort's folder."""
+    if has_tables(output_dir):
+        with writing_to(output_dir), updating_tables(output_dir):
+            pass
 
 
 def scan_table(rows: Sequence[Mapping[str, Any]], always: Sequence[str]) -> str:

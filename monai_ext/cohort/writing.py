@@ -16,6 +16,7 @@ from monai_ext.flags.results import NO_DICOM_SEG
 from monai_ext.io.atomic import staging
 from monai_ext.io.label_maps import read_label_map, write_label_map
 from monai_ext.measurements.change import Visit
+from monai_ext.report.thumbnail import draw_thumbnail
 
 FORMAT_VERSION = 1
 
@@ -48,6 +49,8 @@ def write_result(result: Result, *, report: bool, dicom_seg: bool) -> Result:
         ):
             write_label_map(staged / files.LAYERS, layers, visit.scan.geometry)
         _write_arrays(staged, visit)
+        np.savez(staged / files.MAPS, allow_pickle=False, **visit.measurements.maps.to_arrays())
+        draw_thumbnail(visit).save(staged / files.THUMBNAIL)
         if report:
             from monai_ext.report.page import render_report
 

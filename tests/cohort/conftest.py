@@ -2,8 +2,8 @@ import csv
 
 import pytest
 
+from monai_ext.cohort.manifest import list_scans
 from monai_ext.cohort.runner import CohortRunner
-from monai_ext.io.discovery import discover
 from tests.cohort.fakes import FakeSegmenter, write_scan
 
 
@@ -15,15 +15,17 @@ class Cohort:
         for mark, name in enumerate(names):
             write_scan(self.scans / f"{name}.nii.gz", mark)
 
-    def run(self, *inputs, segmenter=None, **options):
+    def run(self, *inputs, segmenter=None, manifest=None, **options):
         """Return the marks of the scans that were segmented."""
         segmenter = segmenter or FakeSegmenter()
         options = {"report": False, "output_dir": self.out, **options}
         runner = CohortRunner(
-            segmenter=segmenter, sources=discover(inputs or [self.scans]), **options
+            segmenter=segmenter, sources=list_scans(inputs or [self.scans], manifest), **options
         )
-        runner.run()
-        self.outcomes = runner.outcomes
+        try:
+            runner.run()
+        finally:
+            self.outcomes = runner.outcomes
         return segmenter.marks
 
     def table(self, name="measurements.csv", key="scan"):

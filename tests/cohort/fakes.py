@@ -84,6 +84,24 @@ class FakeSegmenter:
         return Segmentation(self.scheme, fluid)
 
 
+class Swelling(FakeSegmenter):
+    """Finds the retina thicker by as many rows as the scan's mark."""
+
+    def __call__(self, scan):
+        segmentation = super().__call__(scan)
+        segmentation.rows[-1] += self.marks[-1]
+        return segmentation
+
+
+def write_study(folder, rows):
+    """Write scans and their manifest from rows of a name, a mark and the keys."""
+    lines = [
+        f"{write_scan(folder / f'{name}.nii.gz', mark).name},{keys}" for name, mark, keys in rows
+    ]
+    (folder / "study.csv").write_text("\n".join(["scan,patient,visit,date,eye", *lines]))
+    return folder / "study.csv"
+
+
 def write_bundle(folder, **options):
     """The shipped inference config around a `FakeSegmenter`."""
     shipped = Path(__file__).parents[2] / "bundles" / "sd_retinanet" / "configs" / "inference.json"

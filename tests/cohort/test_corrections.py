@@ -199,7 +199,7 @@ def test_a_redrawn_boundary_leaves_no_trace_of_an_exclusion(cohort):
 
 def test_lesions_drawn_where_the_scan_is_dark_count(cohort):
     path = cohort.scans / "a.nii.gz"
-    edit(path, lambda image: image[:20].fill(0))
+    edit(path, lambda image: image[4:20, :, 7].fill(0))
     cohort.run(path)
     folder = cohort.out / "a"
     before_nl = content_of(folder)["lesion_volume_nl"]["PED"]

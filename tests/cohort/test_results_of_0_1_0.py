@@ -4,14 +4,17 @@
 with a fovea. Then ``p2/oct.nii`` arrived, and the next run gave p1 the twin ``oct_p1``.
 """
 
+import json
 import tarfile
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 from monai_ext import compare, load_result, remeasure
 from monai_ext.errors import InputError
-from tests.cohort.fakes import content_of, edit
+from tests.cohort.fakes import content_of, edit, small_eye
+from tests.io.spectralis_files import e2e_series, write_e2e
 
 KEPT_MAPS = ("layers.nii.gz", "lesions.nii.gz")
 
@@ -65,3 +68,17 @@ def test_an_edit_that_0_1_0_never_measured_is_kept(old):
         old.run()
     row = old.table()["plain"]
     assert (float(row["fluid_volume_nl"]), row["review"]) == (0, "corrected")
+
+
+def test_labels_of_an_e2e_file_follow_its_registration(old):
+    """The fake model answers for the pixels as they are stored, which are what 0.1.0 segmented."""
+    series = e2e_series(small_eye().scan.image, "R", registration=(5, 0, 3))
+    old.run(write_e2e(old.scans / "e.e2e", series))
+    path = old.out / "e" / "provenance.json"
+    today, first = (json.loads((old.out / n / path.name).read_bytes()) for n in ("e", "plain"))
+    first |= {key: today[key] for key in ("source", "series", "files")}
+    first["recipe"] = {**today["recipe"], "facts": first["recipe"]["facts"]}
+    path.write_text(json.dumps(first))
+    opened, stored = load_result(path.parent).segmentation, small_eye().segmentation()
+    np.testing.assert_allclose(opened.rows[:, :-5], stored.rows[:, 5:] - 3, atol=1e-3)
+    np.testing.assert_array_equal(opened.lesions[:-3, 5:-10], stored.lesions[3:, 10:-5])

@@ -1,0 +1,36 @@
+"""What is slow to derive from results, kept in a hidden file that can be deleted at any time."""
+
+import json
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from monai_ext import __version__
+from monai_ext.io.atomic import write_at_once
+
+Value = TypeVar("Value")
+
+
+class Cache:
+    """Plain data by name. Leaving the ``with`` block keeps the entries that were asked for."""
+
+    def __init__(self, output_dir: Path, subject: str) -> None:
+        self._path = output_dir / f".retinaseg-{subject}.json"
+        self._stored: dict[str, Any] = {}
+        self._used: dict[str, Any] = {}
+        with suppress(OSError, ValueError, LookupError, TypeError):
+            self._stored = json.loads(self._path.read_bytes())[__version__]
+
+    def get(self, name: str, key: list[Any], derive: Callable[[], Value]) -> Value:
+        """The entry if it was made under the same `key`, and otherwise a new one."""
+        entry = self._stored.get(name)
+        self._used[name] = entry if entry and entry[0] == key else [key, derive()]
+        return self._used[name][1]
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._used != self._stored:
+            write_at_once(self._path, json.dumps({__version__: self._used}))

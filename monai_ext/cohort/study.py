@@ -1,0 +1,79 @@
+"""An output folder as a whole: its scans, each eye's visits, and what to look at first."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from monai_ext.cohort.changes import Change, measure_changes
+from monai_ext.cohort.folder import write_lock
+from monai_ext.cohort.ledger import Ledger
+from monai_ext.cohort.records import Record, codes_of, read_records
+from monai_ext.cohort.visits import FollowedEye, followed_eyes
+from monai_ext.flags.measurements import FOVEA_NOT_FOUND, FOVEA_UNCERTAIN, LESIONS_WITHHELD
+from monai_ext.flags.results import (
+    CORRECTIONS_NOT_MEASURED,
+    DATES_CONFLICT,
+    IMPLAUSIBLE_JUMP,
+    OTHER_EYE,
+)
+
+# A scan's doubt is the share of its columns that are doubtful or excluded, plus these.
+DOUBT_WITHOUT_NUMBERS = 2.0
+DOUBT_BY_FLAG = {
+    OTHER_EYE.code: 3.0,
+    IMPLAUSIBLE_JUMP.code: 3.0,
+    CORRECTIONS_NOT_MEASURED.code: 1.0,
+    DATES_CONFLICT.code: 0.5,
+    FOVEA_NOT_FOUND.code: 0.5,
+    LESIONS_WITHHELD.code: 0.5,
+    FOVEA_UNCERTAIN.code: 0.25,
+}
+DOUBT_PER_JUMP_LIMIT = 0.25
+
+
+@dataclass(frozen=True)
+class Study:
+    """All that the tables and the study's page show.
+
+    Attributes:
+        records: In the order of their names.
+        changes: By name, for the scans of `eyes`.
+    """
+
+    records: list[Record]
+    eyes: list[FollowedEye]
+    changes: dict[str, Change]
+
+    @classmethod
+    def of(cls, ledger: Ledger) -> "Study":
+        """Gather the results beside `ledger`."""
+        records = read_records(ledger.output_dir, ledger.failures)
+        eyes = followed_eyes(records, ledger.listed)
+        return cls(records, eyes, measure_changes(ledger.output_dir, eyes) if eyes else {})
+
+    def flags_of(self, record: Record) -> list[str]:
+        """Those of its change, then its own."""
+        change = self.changes.get(record.name)
+        return [*(change.flags if change else ()), *record.flags]
+
+    def doubt_of(self, record: Record) -> float:
+        """How much a scan needs a person's look; 0 for none."""
+        row, change = record.row, self.changes.get(record.name)
+        doubt = sum(DOUBT_BY_FLAG.get(code, 0) for code in codes_of(self.flags_of(record)).split())
+        if row["status"] != "ok":
+            return doubt + DOUBT_WITHOUT_NUMBERS
+        doubt += DOUBT_PER_JUMP_LIMIT * change.jump if change else 0
+        return doubt + row["doubtful_fraction"] + 1 - row["valid_fraction"]
+
+    def most_doubtful_first(self) -> list[Record]:
+        """With the scans that a person has reviewed at the end."""
+
+        def rank(record: Record) -> tuple[bool, float]:
+            return record.row.get("review", "unreviewed") != "unreviewed", -self.doubt_of(record)
+
+        return sorted(self.records, key=rank)
+
+
+def read_study(output_dir: Path) -> Study:
+    """The study in an output folder, as it is now."""
+    with write_lock(output_dir):
+        return Study.of(Ledger.read(output_dir))

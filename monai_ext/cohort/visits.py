@@ -1,0 +1,112 @@
+"""The scans of each eye in a study, in the order of its visits."""
+
+import re
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from monai_ext.cohort.provenance import json_sha256
+from monai_ext.cohort.records import Record
+from monai_ext.io.tables import patient_key
+
+# More do not fit side by side, and a new visit would cost more with each that an eye has had.
+MAX_COMPARED = 6
+DAYS_BY_UNIT = {"d": 1, "w": 7, "m": 30.4, "y": 365.25}
+_FIRST_VISITS = {"screening": -1, "scr": -1, "baseline": 0, "bl": 0}
+_NUMBERED = re.compile(r"(\D*?)\W*(\d+(?:\.\d+)?)\W*(\D*)")
+_UNIT = re.compile(r"d(ays?)?|w(ee)?k?s?|m(o|onths?|th)?|y(r|ears?)?")
+
+
+class FollowedEye(NamedTuple):
+    """One patient's eye.
+
+    Attributes:
+        side: ``"R"``, ``"L"``, or ``""`` for all of the patient's scans that do not say.
+        visits: The scans of each visit, the first visit first.
+        dates_conflict: Whether the visits' names have another order than their dates.
+    """
+
+    patient: str
+    side: str
+    visits: list[list[Record]]
+    dates_conflict: bool
+
+    @property
+    def scans(self) -> list[Record]:
+        """Of all visits, in order."""
+        return [record for visit in self.visits for record in visit]
+
+
+class Compared(NamedTuple):
+    """The scans in a comparison, and a hash of their results."""
+
+    names: list[str]
+    key: str
+
+
+def followed_eyes(records: Sequence[Record], listed: Sequence[str]) -> list[FollowedEye]:
+    """Group the scans that have a patient.
+
+    Visits are ordered by their dates if all have one, else by their names if these count up, and
+    else as the scans' names are `listed`.
+    """
+    place = {name: index for index, name in enumerate(listed)}
+    groups = defaultdict(list)
+    for record in sorted(records, key=lambda record: place.get(record.name, len(place))):
+        if patient := record.row.get("patient"):
+            groups[patient_key(patient), record.row.get("eye") or ""].append(record)
+    return [_in_order(side, groups[patient, side]) for patient, side in sorted(groups)]
+
+
+def comparisons_of(eyes: Sequence[FollowedEye]) -> dict[str, Compared]:
+    """By the name of its baseline, what each eye's comparison shows: that and the latest visits."""
+    comparisons = {}
+    for eye in eyes:
+        first, *later = map(fittest, eye.visits)
+        later = [record for record in later if record.row["status"] == "ok"][1 - MAX_COMPARED :]
+        if eye.side and first.row["status"] == "ok" and later:
+            shown = {record.name: record.files for record in (first, *later)}
+            comparisons[first.name] = Compared(list(shown), json_sha256(shown))
+    return comparisons
+
+
+def fittest(visit: Sequence[Record], *, like: Record | None = None) -> Record:
+    """The scan of a visit that gives the most, among those of the same kind as `like`."""
+
+    def fitness(record: Record) -> tuple[bool, ...]:
+        row = record.row
+        is_raster = bool(row.get("bscan_spacing_um"))
+        alike = is_raster == (like is None or bool(like.row.get("bscan_spacing_um")))
+        return row["status"] == "ok", alike, row.get("central_subfield_thickness_um") is not None
+
+    return max(visit, key=fitness)
+
+
+def _in_order(side: str, scans: list[Record]) -> FollowedEye:
+    names = [(record.row.get("visit") or "").casefold() for record in scans]
+    dates = [record.row.get("date") for record in scans]
+    counts = _counts(names)
+    as_listed = [names.index(name) if name else index for index, name in enumerate(names)]
+    times = list(zip(dates, counts or as_listed if any(names) else dates, strict=True))
+    visits = defaultdict(list)
+    for record, time in zip(scans, times if all(dates) else counts or as_listed, strict=True):
+        visits[time].append(record)
+    by_date = [count for _, count in sorted(times)] if counts and all(dates) else []
+    ordered = [visits[time] for time in sorted(visits)]
+    return FollowedEye(scans[0].row["patient"], side, ordered, by_date != sorted(by_date))
+
+
+def _counts(names: Sequence[str]) -> list[float]:
+    """A number for each name such as "baseline", "week 4" or "V2"; none if they do not compare."""
+    counts, scales = [], set()
+    for name in names:
+        if name in _FIRST_VISITS:
+            counts.append(float(_FIRST_VISITS[name]))
+        elif found := _NUMBERED.fullmatch(name):
+            word = (found[1] + found[3]).strip("_ ")
+            days = DAYS_BY_UNIT[word[0]] if _UNIT.fullmatch(word) else None
+            counts.append(float(found[2]) * (days or 1))
+            scales.add(None if days else word)
+        else:
+            return []
+    return counts if len(scales) <= 1 else []

@@ -1,0 +1,146 @@
+import json
+import random
+import re
+
+import pandas as pd
+import pytest
+
+from monai_ext import load_result, remeasure
+from monai_ext.cohort.corrections import save_correction
+from monai_ext.cohort.records import Record
+from monai_ext.cohort.result import read_result
+from monai_ext.cohort.study import read_study
+from monai_ext.cohort.visits import followed_eyes
+from monai_ext.errors import InputError
+from tests.cohort.fakes import Swelling, edit, write_scan, write_study
+
+CENTRAL = "central_subfield_thickness_um"
+
+
+def changes_of(cohort):
+    return pd.read_csv(cohort.out / "changes.csv", parse_dates=["date"]).set_index("scan")
+
+
+def test_changes_are_from_each_eyes_first_visit_however_the_rows_arrive(new_cohort):
+    rows = [
+        ("a1", 0, "P1,baseline,2024-01-05,R"),
+        ("a2", 2, "P1,week 4,2024-02-02,R"),
+        ("b1", 3, "P1,baseline,2024-01-05,L"),
+        ("b2", 2, "P1,week 4,2024-02-02,L"),
+        ("c1", 1, "P2,baseline,2024-01-08,"),
+    ]
+    whole, split = new_cohort(), new_cohort()
+    whole.run(manifest=write_study(whole.scans, rows), segmenter=Swelling())
+    changes, table = changes_of(whole), pd.read_csv(whole.out / "measurements.csv")
+    assert list(table.columns[:7]) == [
+        "scan",
+        "status",
+        "reason",
+        "patient",
+        "visit",
+        "date",
+        "eye",
+    ]
+    assert list(changes.index) == ["b1", "b2", "a1", "a2", "c1"]
+    assert list(changes[CENTRAL][:4]) == pytest.approx([0, -8, 0, 16], abs=0.5)
+    assert list(changes["days_since_baseline"][:4]) == [0, 28, 0, 28]
+    assert changes.loc["c1", "reason"].startswith("side_unknown: ")
+    assert pd.isna(changes.loc["c1", CENTRAL])
+    measured = [name for name in changes if name.endswith(("_um", "_nl"))]
+    assert {*measured} <= {*table}
+    assert (changes[measured].dtypes == "float64").all()
+
+    random.Random(0).shuffle(rows)
+    for part in (rows[:2], rows[2:]):
+        split.run(manifest=write_study(split.scans, part), segmenter=Swelling())
+    assert split.run(segmenter=Swelling()) == []
+    pd.testing.assert_frame_equal(changes_of(split), changes)
+
+
+def test_retina_that_one_visit_misses_is_no_change(cohort):
+    manifest = write_study(cohort.scans, [("a", 0, "P,1,,R"), ("b", 0, "P,2,,R")])
+    edit(cohort.scans / "b.nii.gz", lambda image: image[..., 9:].fill(0))
+    cohort.run(manifest=manifest)
+    change = changes_of(cohort).loc["b"]
+    numbers = change[[name for name in change.index if name.endswith(("_um", "_nl"))]].dropna()
+    assert len(numbers) > 5
+    assert list(numbers) == pytest.approx([0] * len(numbers), abs=2)
+
+
+def test_corrections_reach_the_changes_and_a_rejected_baseline_gives_none(cohort):
+    cohort.run(manifest=write_study(cohort.scans, [("a", 0, "P,1,,R"), ("b", 0, "P,2,,R")]))
+    baseline = read_result(cohort.out / "a")
+    rows = baseline.visit.segmentation.rows.copy()
+    rows[0] -= 2
+    baseline = save_correction(baseline, rows=rows)
+    assert changes_of(cohort).loc["b", CENTRAL] == pytest.approx(-16, abs=0.5)
+    save_correction(baseline, review="rejected")
+    assert changes_of(cohort).loc["b", "reason"].startswith("baseline_not_measured: ")
+
+
+def test_a_row_overrules_its_file_and_is_mended_without_segmenting(cohort):
+    write_scan(cohort.scans / "a.nii.gz")
+    (manifest := cohort.scans / "study.csv").write_text("scan,patient,bscan_um\na.nii.gz,P,200")
+    cohort.run(manifest=manifest, spacing_um=(4, 20, 100))
+    assert load_result(cohort.out / "a").scan.geometry.spacing == (8, 50, 200)
+    manifest.write_text("scan,patient,bscan_um\na.nii.gz,Q,200\ngone.vol,Q,")
+    with pytest.raises(InputError, match="no such file"):
+        cohort.run(manifest=manifest)
+    assert [outcome.status for outcome in cohort.outcomes] == ["reused", "failed"]
+    assert [row["patient"] for row in cohort.table().values()] == ["Q", "Q"]
+    manifest.write_text("scan,patient\na.nii.gz,Q")
+    cohort.run(manifest=manifest)
+    assert load_result(cohort.out / "a").scan.geometry.spacing == (8, 50, 400)
+
+
+def test_a_jump_rises_in_the_list_until_it_is_reviewed(cohort):
+    marks = dict(zip("abcd", (0, 1, 20, 1), strict=True))
+    rows = [(name, mark, f"P,{n},,R") for n, (name, mark) in enumerate(marks.items())]
+    cohort.run(manifest=write_study(cohort.scans, rows), segmenter=Swelling())
+    assert ["implausible_jump" in str(flags) for flags in changes_of(cohort)["flags"]] == [
+        0,
+        0,
+        1,
+        0,
+    ]
+    assert read_study(cohort.out).most_doubtful_first()[0].name == "c"
+    save_correction(read_result(cohort.out / "c"), review="accepted")
+    assert read_study(cohort.out).most_doubtful_first()[-1].name == "c"
+
+
+def test_an_eyes_comparison_is_linked_only_while_it_is_current(cohort):
+    def linked():
+        page = (cohort.out / "index.html").read_text(encoding="utf-8")
+        return json.loads(re.search(r'id="study">(.*?)</script>', page)[1])["eyes"][0]["comparison"]
+
+    manifest = write_study(cohort.scans, [("a", 0, "P,week 0,,R"), ("b", 0, "P,week 4,,R")])
+    cohort.run(manifest=manifest, report=True)
+    page = cohort.out / "a" / "comparison.html"
+    assert (linked(), page.exists()) == ("a", True)
+    save_correction(read_result(cohort.out / "b"), review="accepted")
+    assert (linked(), page.exists()) == (None, False)
+    remeasure(cohort.out / "b")
+    assert (linked(), page.exists()) == ("a", True)
+
+
+@pytest.mark.parametrize(
+    ("visits", "dates", "order", "conflict"),
+    [
+        ("Month 3|Baseline|4 weeks|screening|day 100", "", "31204", False),
+        ("V10|V2|v1", "", "210", False),
+        ("pre|post", "", "01", False),
+        ("V3|month 1", "", "01", False),
+        ("|", "2024-02-01|2024-01-01", "10", False),
+        ("V2|V1", "2024-01-01|", "10", False),
+        ("V1|V2", "2025-01-01|2024-02-01", "10", True),
+    ],
+)
+def test_the_order_of_visits(visits, dates, order, conflict):
+    visits = visits.split("|")
+    keys = zip(visits, dates.split("|") if dates else [""] * len(visits), strict=True)
+    records = [
+        Record({"scan": str(n), "patient": "Pp"[n % 2], "eye": "R", "visit": visit, "date": date})
+        for n, (visit, date) in enumerate(keys)
+    ]
+    (eye,) = followed_eyes(records[::-1], [record.name for record in records])
+    assert ("".join(record.name for record in eye.scans), eye.dates_conflict) == (order, conflict)
