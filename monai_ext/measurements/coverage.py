@@ -15,7 +15,7 @@ from monai_ext.measurements.lesions import UM3_PER_NL
 
 # The least share of a region before gaps are bridged: for a mean, and for a volume, since lesions
 # differ more from one B-scan to the next than thickness does.
-MIN_MEASURED, MIN_VOLUME_MEASURED = 0.5, 0.8
+MIN_MEASURED, MIN_VOLUME_MEASURED = 0.65, 0.8
 # The share of a region that must be known for a volume, and of a whole scan's middle as well.
 MIN_VOLUME_COVERAGE, MIN_MIDDLE_COVERAGE = 0.85, 0.97
 MIDDLE = 0.6
@@ -108,7 +108,8 @@ class Coverage:
 
     def covers(self, region: Region, least: float) -> bool:
         """Whether the share `least` of a region is known."""
-        return region.share(self.measured) >= MIN_MEASURED and region.share(self.known) >= least
+        enough = region.share(self.measured) >= min(least, MIN_MEASURED)
+        return enough and region.share(self.known) >= least
 
     def covers_lesions(self, region: Region) -> bool:
         """Whether too little of a region is unknown to hide a lesion."""

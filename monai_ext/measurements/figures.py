@@ -107,7 +107,7 @@ def rounded(value: Any) -> Any:
 def regions_of(maps: Maps, grid: EnFace, fovea: Fovea | None) -> Regions:
     """The whole scan and, on a raster with a fovea, the ETDRS fields and discs."""
     regions: dict[str | int, Region] = {WHOLE_SCAN: Region.whole_scan(grid, maps.picture)}
-    if maps.raster and fovea:
+    if maps.raster and fovea and not maps.of_disc:
         regions |= etdrs.lay_grid(grid, fovea, maps.geometry)
     return regions
 

@@ -22,6 +22,8 @@ FIBRE_SIGMAS_UM = (350.0, 1000.0)
 SURFACE_DEPTHS_UM = (12.0, 24.0, 36.0)
 # Added to the nerve fibre layer, whose ratios would otherwise be noise where it is absent.
 FIBRE_FLOOR_UM = 5.0
+# Atrophy also makes a pit, but the fibres run on over it. Below this dip, evidence is cut.
+CLEAR_FIBRE_DIP = 0.35
 # Inner layers count as no thicker than this multiple of their median, or a cyst's rim seems thin.
 MAX_SWELLING = 1.3
 # Places are tried this far apart, if these shares of spot and surroundings show retina.
@@ -31,7 +33,7 @@ RIVAL_SHARE, RIVAL_DISTANCE_UM = 0.75, 400.0
 # The centre is that of the part of its hill that rises above this share of the peak.
 SUMMIT_SHARE = 0.8
 # The summed signs below which there is no fovea, and below which it should be checked.
-MIN_EVIDENCE, CLEAR_EVIDENCE = 0.55, 0.75
+MIN_EVIDENCE, CLEAR_EVIDENCE = 0.5, 0.7
 
 
 class Fovea(NamedTuple):
@@ -133,11 +135,12 @@ def _evidence(blur: _Blur, surface: np.ndarray, depths_um: dict[str, np.ndarray]
     retina_um = depths_um.get("IS/OS", [*depths_um.values()][-1])
     pit = blur.dip(retina_um, THICKNESS_SIGMAS_UM)
     evidence += np.maximum(pit, -pit / 2)  # A dome can also rise beside the fovea.
-    if "RNFL/GCL" in depths_um:
-        evidence += blur.dip(depths_um["RNFL/GCL"] + FIBRE_FLOOR_UM, FIBRE_SIGMAS_UM)
     if (inner_um := depths_um.get("IPL/INL")) is not None:
         inner_um = np.minimum(inner_um, MAX_SWELLING * np.median(inner_um[blur.valid]))
         evidence += np.maximum(blur.dip(inner_um, THICKNESS_SIGMAS_UM), 0)
+    if "RNFL/GCL" in depths_um:
+        fibres = blur.dip(depths_um["RNFL/GCL"] + FIBRE_FLOOR_UM, FIBRE_SIGMAS_UM)
+        evidence = (evidence + fibres) * (fibres / CLEAR_FIBRE_DIP).clip(0.5, 1)
     return evidence
 
 

@@ -20,6 +20,7 @@ class Maps:
     """Arrays are ``(W, D)``. `valid`, `seen` and `picture` are as in `Quality`.
 
     Attributes:
+        of_disc: Whether the scan is of the optic disc, and so takes no ETDRS grid.
         thickness_um: By layer, NaN in invalid columns. Empty without boundaries or axial spacing.
         lesions_um: Each class's height in each column. Empty without axial spacing.
         vessels: ``(C, W, D)``, the views by which two visits are matched.
@@ -28,6 +29,7 @@ class Maps:
 
     geometry: Geometry
     fovea: Fovea | None
+    of_disc: bool
     valid: np.ndarray
     seen: np.ndarray
     picture: slice
@@ -59,6 +61,7 @@ class Maps:
             "spacing": self.geometry.spacing,
             "placement": {name: getattr(self.geometry, name) for name in _PLACEMENT},
             "fovea": self.fovea,
+            "of_disc": self.of_disc,
             "picture": [self.picture.start, self.picture.stop],
             "surface_area_mm2": self.surface_area_mm2,
             "tilt_degrees": self.tilt_degrees,
@@ -81,6 +84,7 @@ class Maps:
         return cls(
             geometry=Geometry(Spacing(*facts["spacing"]), **facts["placement"]),
             fovea=facts["fovea"] and Fovea(*facts["fovea"]),
+            of_disc=facts["of_disc"],
             valid=arrays["valid"],
             seen=arrays["seen"],
             picture=slice(*facts["picture"]),

@@ -105,10 +105,12 @@ def assess_quality(
     judged = None if appearance.fault else _judge(scan, segmentation, appearance, picture)
     valid, doubtful, seen, disc, cut_off = judged or [nothing] * 5
 
+    redrawn[redrawn] = np.ptp(scan.image[:, redrawn], axis=0) > 0  # Nobody can trace a blank.
     if segmentation.rows is not None:
         redrawn &= segmentation.rows[-1] > segmentation.rows[0]
     valid = (valid | redrawn) & ~ungradable
-    seen = disc & ~redrawn | (seen | redrawn) & ~cleared | painted & appearance.signal
+    in_view = appearance.signal | (judged is None)
+    seen = disc & ~redrawn | (seen | redrawn & in_view) & ~cleared | painted & in_view
     if judged is None:  # Whoever paints in a B-scan that was refused has graded all of it.
         seen[picture] |= painted.any(axis=0)
     seen &= ~ungradable

@@ -123,15 +123,9 @@ def measure(
     # be placed, the thickness is likely to be unlike that on either side.
     layers = Coverage(layout, quality.valid, ~quality.seen & ~quality.counted)
     lesions = Coverage(layout, quality.seen, True)
-    flags = [*quality.flags, *scan.geometry.flags]
-    centre = None if fovea is None else _given(fovea, scan)
-    if centre:  # Whoever places a fovea overrules what took the scan for the disc's.
-        flags = [flag for flag in flags if flag.code != OPTIC_DISC_SCAN.code]
-    elif not OPTIC_DISC_SCAN.among(flags):
-        centre = _find_fovea(scan, retina_alone(segmentation), quality)
-    maps = _draw_maps(scan, segmentation, quality, centre)
+    maps = _draw_maps(scan, segmentation, quality, None if fovea is None else _given(fovea, scan))
 
-    regions = figures.regions_of(maps, layout, centre if quality.usable else None)
+    regions = figures.regions_of(maps, layout, maps.fovea if quality.usable else None)
     whole = regions[WHOLE_SCAN]
     one_eye = scan.geometry.pattern != "unrelated"
     means_um, fields_um = figures.thickness_means_um(
@@ -150,10 +144,13 @@ def measure(
         is_line=maps.is_line,
     )
 
+    flags = [
+        flag
+        for flag in (*quality.flags, *scan.geometry.flags)
+        if maps.of_disc or flag.code != OPTIC_DISC_SCAN.code
+    ]
     if quality.usable:
         flags += withheld.explain(maps, numbers, regions, segmentation.scheme, lesions.bridged)
-        if maps.raster and maps.geometry.spacing.axial_um and not OPTIC_DISC_SCAN.among(flags):
-            flags += withheld.explain_grid(maps, numbers, regions)
     applies = {"scan": True, "raster": scan.image.shape[2] > 1, "grid": len(regions) > 1}
     return Measurements(
         **vars(numbers),
@@ -192,6 +189,10 @@ def _draw_maps(
 ) -> Maps:
     geometry, rows, valid = scan.geometry, segmentation.rows, quality.valid
     axial_um, raster = geometry.spacing.axial_um, en_face(geometry, *valid.shape)
+    # Whoever places a fovea overrules what took the scan for the disc's.
+    of_disc = not fovea and OPTIC_DISC_SCAN.among(quality.flags + geometry.flags)
+    if not (fovea or of_disc):
+        fovea = _find_fovea(scan, retina_alone(segmentation), quality)
     lesions_um, surfaces_mm2, thickness_um, tilt = {}, {}, {}, None
     if axial_um is not None:
         for name, mask in lesion_masks(segmentation, quality.counted):
@@ -207,6 +208,7 @@ def _draw_maps(
     return Maps(
         geometry=geometry,
         fovea=fovea,
+        of_disc=of_disc,
         valid=valid,
         seen=quality.seen,
         picture=quality.picture,

@@ -36,6 +36,8 @@ def explain(
         yield flags.LESIONS_WITHHELD(share=1 - numbers.lesion_coverage)
     if (excess := stretch_by_tilt(maps.tilt_degrees)) > NOTABLE_STRETCH:
         yield flags.TILTED(degrees=maps.tilt_degrees, excess=excess)
+    if maps.raster and not maps.of_disc:
+        yield from _for_grid(maps, numbers, regions)
 
 
 def _for_geometry(maps: Maps) -> Iterator[Flag]:
@@ -60,7 +62,7 @@ def _for_geometry(maps: Maps) -> Iterator[Flag]:
         yield flags.BSCAN_ORDER_UNKNOWN
 
 
-def explain_grid(maps: Maps, numbers: Figures, regions: Regions) -> Iterator[Flag]:
+def _for_grid(maps: Maps, numbers: Figures, regions: Regions) -> Iterator[Flag]:
     """What is amiss with the ETDRS grid on a raster of the macula."""
     fovea = maps.fovea
     if fovea is None:

@@ -53,7 +53,13 @@ def render_comparison(comparison: Comparison) -> str:
         "comparison.html",
         columns=columns,
         colours=colours,
-        drawn={name: colours[name] for name in colours if name in labelled},
+        drawn=[name for name in colours if name in labelled],
+        in_fields={
+            layer
+            for visit in visits
+            if visit.measurements.has_fields
+            for layer in visit.measurements.etdrs_thickness_um
+        },
         present={
             lesion
             for visit in visits

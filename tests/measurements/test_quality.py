@@ -206,6 +206,12 @@ def test_a_lesion_painted_in_the_dark_counts(swollen_eye):
     assert volume_nl == pytest.approx(10 * 2 * 2 * 8 * 50 * 250 / 1e6)
 
 
+def test_moving_a_boundary_everywhere_does_not_make_a_blink_dry(swollen_eye, darken):
+    blink = darken(swollen_eye, bscans=np.s_[11:15])
+    quality = assess_quality(*blink, Drawing(boundaries=True))
+    assert not (quality.valid | quality.seen)[:, 11:15].any()
+
+
 def test_nothing_counts_where_a_person_says_so(swollen_eye):
     quality = assess_quality(*swollen_eye, Drawing(True, True, ungradable=True))
     assert not quality.usable

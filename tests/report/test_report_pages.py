@@ -8,12 +8,15 @@ import pytest
 from monai_ext.errors import InputError
 from monai_ext.flags import Flag
 from monai_ext.geometry import Spacing
+from monai_ext.measurements.change import Visit
 from monai_ext.measurements.columns import table_columns
 from monai_ext.measurements.summary import measure
 from monai_ext.measurements.visits import compare_visits
 from monai_ext.report.comparison import render_comparison
 from monai_ext.report.page import render_report
 from monai_ext.report.templating import format_number
+from monai_ext.schemes import DUKE_BOUNDARIES, LabelScheme
+from monai_ext.volume import Segmentation
 
 MARKUP = '</title></script><img src=x onerror="1"> & {{ 7 * 7 }} é'
 PARTS = {"B-scan", "Thickness", "Lesion height", "Lesions in 3D", "Lesion size"}
@@ -121,6 +124,18 @@ def test_a_class_that_a_visit_lacks_is_not_zero(make_visit, visit):
     text = text_of(compare([visit, make_visit(layers=False)]))
     assert re.search(r"SRF volume, nL [\d.]+ not assessed", text)
     assert re.search(r"Fluid volume, nL ([\d.]+) \1 0.0", text)
+
+
+def test_a_result_with_fewer_boundaries_and_classes_is_shown_beside_a_new_one(visit):
+    _, scan, truth, _ = visit
+    scheme = LabelScheme(DUKE_BOUNDARIES, {"fluid": ("ILM", "IB-RPE"), "drusen": ("IB-RPE", "BM")})
+    rows = truth.rows[[truth.scheme.boundaries.index(name) for name in DUKE_BOUNDARIES]]
+    older = Segmentation(scheme, np.isin(truth.lesions, (1, 2)).astype(np.uint8), rows)
+    old = Visit("old", scan, older, measure(scan, older, fovea=visit.measurements.fovea))
+    text = text_of(compare([old, visit, old]))
+    assert re.search(r"Fluid volume, nL ([\d.]+) \1 0.0 \1 0.0", text)
+    assert re.search(r"ILM to OB-RPE not assessed \d+ not assessed", text)
+    assert "OB-RPE" not in text_of(render_report(*old))
 
 
 def test_two_eyes_are_not_compared(make_visit, visit):
