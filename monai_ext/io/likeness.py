@@ -18,10 +18,12 @@ PAIRS_PER_LAG, MAX_LAGS = 8, 160
 # Profiles count between these shares of the peak: above the noise, and below the brightest layers.
 TISSUE_SHARES = (0.15, 0.65)
 # A distance is one less a correlation, and the disorder is the share of other pairs that are closer
-# than neighbours. B-scans are unrelated if both pass their limits. Those depend on how many there
-# are, since a raster of few is sparse and has little order to show.
+# than neighbours. B-scans are unrelated if they differ in shape and have little order, or differ in
+# their layers and have no clear order. Limits depend on the count, as a raster of few is sparse.
 FEW, SOME, MANY = COUNTS = (5, 8, 12)
-MAX_DISTANCES, MAX_DISORDERS = (0.29, 0.21, 0.14), (0.0, 0.25, 0.38)
+MAX_DISTANCES, MAX_DISORDERS = (0.29, 0.21, 0.14), (0.0, 0.27, 0.27)
+MAX_LAYER_DISTANCES, CLEAR_ORDER = (0.14, 0.058, 0.04), 0.15
+NO_ORDER = 0.38
 SAME_LINE = 0.003
 # Ratios of distances: within a group of repeats to between groups, and of a volume to its repeat
 # against the furthest pairs before it.
@@ -99,17 +101,31 @@ def pattern_of(bscans: np.ndarray) -> Pattern:
     further = [found for lag in lags if (found := likeness.as_wholes(*likeness.pairs(lag))).size]
     step = float(np.median(neighbours))
     count = len(neighbours) + 1
-    if _disorder(likeness) >= np.interp(count, COUNTS, MAX_DISORDERS):
-        distance = min(step, np.median(likeness.at_sides(*likeness.pairs(1, None))))
-        if distance > np.interp(count, COUNTS, MAX_DISTANCES):
-            return "unrelated"
-        if count >= MANY:
-            return "repeated"
+    disorder = _disorder(likeness)
+    if _are_unrelated(likeness, step, disorder):
+        return "unrelated"
+    if count >= MANY and disorder > NO_ORDER:
+        return "repeated"
     by_lag = np.array([step, *map(np.median, further)])
     returns = count >= SOME and (by_lag < RETURN_RATIO * np.maximum.accumulate(by_lag)).any()
     if returns or _stands_still(likeness):
         return "repeated"
     return "radial" if _has_hub(likeness, step) else "raster"
+
+
+def _are_unrelated(likeness: Likeness, step: float, disorder: float) -> bool:
+    neighbours = likeness.pairs(1, None)
+    max_shapes, max_disorder, max_layers = (
+        np.interp(len(neighbours[0]) + 1, COUNTS, limits)
+        for limits in (MAX_DISTANCES, MAX_DISORDERS, MAX_LAYER_DISTANCES)
+    )
+    shapes = min(step, np.median(likeness.at_sides(*neighbours)))
+    # The most alike quarter of the strips lies beside any lesion.
+    layers = np.median(np.percentile(likeness.by_strip(*neighbours), 25, axis=1))
+    return bool(
+        (shapes > max_shapes and disorder >= max_disorder)
+        or (layers > max_layers and disorder > CLEAR_ORDER)
+    )
 
 
 def _disorder(likeness: Likeness) -> float:
