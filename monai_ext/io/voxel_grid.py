@@ -139,8 +139,11 @@ def _sample(voxels: np.ndarray, *, whole_axis: int | None = None) -> np.ndarray:
 
 def _layering(voxels: np.ndarray) -> np.ndarray:
     """For each axis, the variance of the mean brightness along it, beyond what noise explains."""
-    sample = _sample(voxels)
-    profiles = [sample.mean(axis=others) for others in ((1, 2), (0, 2), (0, 1))]
+    sample, planes = _sample(voxels), ((1, 2), (0, 2), (0, 1))
+    # The step to blank B-scans or to padding is no layer.
+    filled = [sample.any(axis=others) for others in planes]
+    sample = sample[np.ix_(*filled)] if filled[0].any() else sample
+    profiles = [sample.mean(axis=others) for others in planes]
     noise = np.array(sample.shape) * sample.var() / sample.size
     # The floor keeps images without layers from overruling anything, and favours long axes.
     floor = (0.01 * sample.var() + 1e-12) * (1 + 1e-9 * np.array(voxels.shape))

@@ -108,3 +108,12 @@ def test_real_volumes_without_spacing_are_turned_right(real_data, tmp_path):
         image = read_scan(real_data / f"duke-dme/Subject_{subject}.mat").image
         path = write_nifti(tmp_path / "a.nii", image, axes, steps=(1, 1, 1))
         assert np.array_equal(read_scan(path).image, image)
+
+
+@pytest.mark.parametrize("blank_from", [3, 9])
+@pytest.mark.parametrize("steps", [(0.004, 0.012, 0.12), (1, 1, 1)])
+def test_blank_bscans_do_not_turn_the_axes(tmp_path, blank_from, steps):
+    image = retina((48, 64, 15)) // 2 + 100
+    image[..., blank_from:] = 0
+    scan = read_scan(write_nifti(tmp_path / "a.nii", image, steps=steps))
+    assert np.array_equal(scan.image, image)
