@@ -59,7 +59,7 @@ def test_the_python_examples_agree_with_the_segmenter(path, expected, monkeypatc
     np.testing.assert_allclose(names["rows"], expected.rows, atol=0.01)
     np.testing.assert_array_equal(names["boundaries"], expected.rows)
     np.testing.assert_array_equal(lesions_in(names["labels"][0], expected.scheme), expected.lesions)
-    assert names["volumes_nl"]["fluid"] > 0
+    assert 200 < np.nanmean(names["thickness_um"]) < 600
     assert names["spacing"] == pytest.approx((7.74, 23.4, 120))
     assert names["working"].shape == (1, 400, 132, 3)
     assert all(
