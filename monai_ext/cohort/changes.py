@@ -2,6 +2,7 @@
 
 import zipfile
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from datetime import date
 from itertools import pairwise
 from pathlib import Path
@@ -11,8 +12,10 @@ import numpy as np
 
 from monai_ext.cohort.cache import Cache
 from monai_ext.cohort.folder import MAPS
-from monai_ext.cohort.records import Record, codes_of
+from monai_ext.cohort.records import KEY_COLUMNS, Record, codes_of
+from monai_ext.cohort.result import read_result
 from monai_ext.cohort.visits import FollowedEye, fittest
+from monai_ext.errors import InputError
 from monai_ext.flags import Flag
 from monai_ext.flags.results import (
     BASELINE_NOT_MEASURED,
@@ -21,14 +24,18 @@ from monai_ext.flags.results import (
     IMPLAUSIBLE_JUMP,
     MAPS_MISSING,
     OTHER_EYE,
+    OTHER_PATIENT,
     SIDE_UNKNOWN,
 )
 from monai_ext.measurements.change import DifferentEyesError, measure_change
 from monai_ext.measurements.columns import table_columns
 from monai_ext.measurements.maps import Maps
 
-KEY_COLUMNS = ("scan", "patient", "visit", "date", "eye")
-CHANGE_COLUMNS = (*KEY_COLUMNS, "baseline_scan", "days_since_baseline", "reason", "flags")
+# Those before and those after the measurements.
+CHANGE_COLUMNS = (
+    ("scan", *KEY_COLUMNS, "baseline_scan", "days_since_baseline"),
+    ("reason", "flags"),
+)
 # From one visit to the next, more than this is rare even after a first injection.
 JUMP_LIMITS = {
     "central_subfield_thickness_um": ("central thickness", 150, "µm"),
@@ -68,8 +75,7 @@ def measure_changes(output_dir: Path, eyes: Sequence[FollowedEye]) -> dict[str, 
 
 def _change(output_dir: Path, eye: FollowedEye, record: Record, cache: Cache) -> Change:
     baseline = fittest(eye.visits[0], like=record)
-    row = dict.fromkeys(CHANGE_COLUMNS) | {key: record.row.get(key) for key in KEY_COLUMNS}
-    row["patient"] = eye.patient
+    row = {key: record.row.get(key) for key in CHANGE_COLUMNS[0]} | {"patient": eye.patient}
 
     def withheld(flag: Flag) -> Change:
         return Change({**row, "reason": flag.text(record.name)}, [flag.text(record.name)])
@@ -87,18 +93,20 @@ def _change(output_dir: Path, eye: FollowedEye, record: Record, cache: Cache) ->
     try:
         folders = [output_dir / one.name for one in (baseline, record)]
         key = [baseline.files[MAPS], record.files[MAPS]]
-        numbers, flags = cache.get(record.name, key, lambda: _measure(*folders))
+        numbers, flags, refuted = cache.get(record.name, key, lambda: _measure(*folders))
     except (OSError, EOFError, LookupError, ValueError, zipfile.BadZipFile):
         return withheld(MAPS_MISSING)
+    if refuted and record.row["review"] == "unreviewed":
+        return withheld(OTHER_PATIENT)
     notes = [DATES_CONFLICT] if eye.dates_conflict else []
     if baseline.row["weights_sha256"] != record.row["weights_sha256"]:
         notes.append(DIFFERENT_WEIGHTS)
     return Change(row | numbers, [*flags, *(flag.text(record.name) for flag in notes)])
 
 
-def _measure(baseline: Path, later: Path) -> tuple[dict[str, Any], list[str]]:
-    """The manifest says that these are one eye, so a doubt about that is flagged."""
-    maps, flags = [], []
+def _measure(baseline: Path, later: Path) -> tuple[dict[str, Any], list[str], bool]:
+    """The change's columns and flags, and whether vessels and headers both refute the manifest."""
+    maps, flags, refuted = [], [], False
     for folder in (baseline, later):
         with np.load(folder / MAPS) as stored:
             maps.append(Maps.from_arrays(stored))
@@ -106,8 +114,12 @@ def _measure(baseline: Path, later: Path) -> tuple[dict[str, Any], list[str]]:
         change = measure_change(*maps)
     except DifferentEyesError:
         change, flags = measure_change(*maps, same_eye=True), [OTHER_EYE.text(later.name)]
+        with suppress(InputError):  # The scans may have been put away.
+            first, second = (read_result(one).scan.examination for one in (baseline, later))
+            refuted = first.is_same_patient(second) is False
     content = change.to_json(later.name)
-    return table_columns(content), [*flags, *(content["flags"] if later != baseline else ())]
+    flags += content["flags"] if later != baseline else ()
+    return table_columns(content), flags, refuted
 
 
 def _jumps(changes: Sequence[Change]) -> Mapping[str, Change]:

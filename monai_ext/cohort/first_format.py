@@ -5,6 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from scipy import ndimage
 
 from monai_ext.cohort import folder as files
 from monai_ext.cohort.labels import Labels, arrays_in, check_labels, naming_file, read_rows
@@ -14,6 +15,9 @@ from monai_ext.io.readers.spectralis_e2e import register_labels, registrations
 from monai_ext.io.source import ScanSource
 from monai_ext.measurements.quality import Drawing
 from monai_ext.volume import Scan, Segmentation
+
+# A lesion that ends this many rows high was cut off. One that ends by itself tapers.
+CUT_EDGE_ROWS = 16
 
 
 def read_first_labels(
@@ -47,8 +51,16 @@ def _with_boundaries(labels: Labels, path: Path, *, painted: bool) -> Labels:
         redrawn, erased = ~uncertainty.any(axis=0), rows[0] == rows[-1]
         drawing = drawing._replace(boundaries=redrawn & ~erased, ungradable=redrawn & erased)
     if valid is not None and valid.any() and not painted:
-        drawing = drawing._replace(cleared=~valid.T)
+        drawing = drawing._replace(cleared=~valid.T | _cut_out(segmentation.lesions, drawing))
     return Labels(replace(segmentation, rows=rows, uncertainty_rows=uncertainty), drawing)
+
+
+def _cut_out(lesions: np.ndarray, drawing: Drawing) -> np.ndarray:
+    """The redrawn stretches at which a lesion is cut off: 0.1.0 had excluded and cleared them."""
+    heights, along_bscan = np.count_nonzero(lesions, axis=0), np.ones((3, 1), dtype=bool)
+    empty = drawing.boundaries & (heights == 0)
+    edges = ndimage.binary_dilation(heights >= CUT_EDGE_ROWS, along_bscan) & empty
+    return ndimage.binary_propagation(edges, along_bscan, mask=empty)
 
 
 def _registered(labels: Labels, source: ScanSource) -> Labels:

@@ -13,9 +13,11 @@ from monai_ext.cohort.cache import Cache
 from monai_ext.cohort.ledger import Failure
 from monai_ext.cohort.provenance import PROVENANCE
 from monai_ext.errors import InputError
+from monai_ext.flags.measurements import SPACING_UNKNOWN
 from monai_ext.flags.results import CORRECTIONS_NOT_MEASURED
 from monai_ext.measurements.columns import table_columns
 
+KEY_COLUMNS = ("patient", "visit", "date", "eye")
 VERSION_COLUMNS = ("retinaseg_version", "weights_sha256", "format_version")
 PLAIN_COLUMNS = ("spacing_origin", "valid_fraction", "doubtful_fraction")
 # A scan counts as measured if it has a value under one of these.
@@ -49,7 +51,7 @@ def read_records(output_dir: Path, failures: Mapping[str, Failure]) -> list[Reco
             stored = cache.get(folder.name, _stamp(folder), partial(_read, folder))
             records[folder.name] = Record(*stored)
     for name, (reason, source, series, keys) in failures.items():
-        keys = {**_keys_in(records.get(name)), **{key: keys[key] for key in keys if keys[key]}}
+        keys = keys or _keys_in(records.get(name))
         row = {"scan": name, "status": "failed", "reason": reason, **keys}
         records[name] = Record({**row, "source": source, "series": series})
     return [records[name] for name in sorted(records)]
@@ -62,7 +64,7 @@ def codes_of(flags: Iterable[str]) -> str:
 
 def _keys_in(record: Record | None) -> dict[str, str]:
     row = record.row if record else {}
-    return {key: row[key] for key in ("patient", "visit", "date", "eye") if row.get(key)}
+    return {key: row[key] for key in KEY_COLUMNS if row.get(key)}
 
 
 def _stamp(folder: Path) -> list[int]:
@@ -75,6 +77,20 @@ def _stamp(folder: Path) -> list[int]:
     return stamp
 
 
+def _why_not_measured(content: Mapping[str, Any]) -> str:
+    flags = content["flags"]
+    if not (content["valid_fraction"] or content.get("lesion_coverage")):
+        return "".join(flags[:1]) or "Every column is marked as ungradable."
+    return " ".join([one for one in flags if codes_of([one]) == SPACING_UNKNOWN.code] or flags)
+
+
+def _saved_over(folder: Path) -> bool:
+    """Whether a label map is newer than its result. Hashing all of a study's would be slow."""
+    written = (folder / PROVENANCE).stat().st_mtime_ns
+    paths = [folder / name for name in files.EDITABLE_FILES]
+    return any(path.exists() and path.stat().st_mtime_ns > written for path in paths)
+
+
 def _read(folder: Path) -> Record:
     row: dict[str, Any] = {"scan": folder.name, "status": "failed"}
     try:
@@ -84,8 +100,8 @@ def _read(folder: Path) -> Record:
         flags, review = content["flags"], provenance.latest.review
         measured = any(value is not None for key in MAIN_KEYS for value in content[key].values())
         status = "rejected" if review == "rejected" else "ok" if measured else "not_measured"
-        reason = "" if measured else " ".join(flags)
-        if files.edited_files(folder, provenance):
+        reason = "" if measured else _why_not_measured(content)
+        if _saved_over(folder) and files.edited_files(folder, provenance):
             flags = [CORRECTIONS_NOT_MEASURED.text(folder.name), *flags]
         row |= {"eye": content["eye"], **table_columns(content)}
         row |= {f"{axis}_spacing_um": value for axis, value in content["spacing_um"].items()}

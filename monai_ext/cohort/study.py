@@ -14,11 +14,13 @@ from monai_ext.flags.results import (
     DATES_CONFLICT,
     IMPLAUSIBLE_JUMP,
     OTHER_EYE,
+    OTHER_PATIENT,
 )
 
 # A scan's doubt is the share of its columns that are doubtful or excluded, plus these.
 DOUBT_WITHOUT_NUMBERS = 2.0
 DOUBT_BY_FLAG = {
+    OTHER_PATIENT.code: 5.0,
     OTHER_EYE.code: 3.0,
     IMPLAUSIBLE_JUMP.code: 3.0,
     CORRECTIONS_NOT_MEASURED.code: 1.0,

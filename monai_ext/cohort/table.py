@@ -11,13 +11,13 @@ from typing import Any
 from monai_ext.cohort.changes import CHANGE_COLUMNS
 from monai_ext.cohort.folder import COMPARISON, write_lock
 from monai_ext.cohort.ledger import CHANGES, INDEX, LEDGER, PASSED_OVER, TABLE, Ledger
-from monai_ext.cohort.records import VERSION_COLUMNS
+from monai_ext.cohort.records import KEY_COLUMNS, VERSION_COLUMNS
 from monai_ext.cohort.study import Study
 from monai_ext.cohort.study_page import render_study
 from monai_ext.cohort.visits import comparisons_of
 from monai_ext.errors import writing_to
 
-FIRST_COLUMNS = ("scan", "status", "reason", "patient", "visit", "date", "eye")
+FIRST_COLUMNS = ("scan", "status", "reason")
 LAST_COLUMNS = ("review", "flags", "source", "series", *VERSION_COLUMNS)
 # Where a spreadsheet would start a formula: in a cell, or after what some locales split cells on.
 _FORMULA_START = re.compile(r"(^|[;\t\r\n])(?=\s*[=+\-@])|^(?=[\t\r])")
@@ -47,10 +47,11 @@ def updating_tables(output_dir: Path) -> Iterator[Ledger]:
         rows = [record.row for record in study.records]
         changes = [change.row for change in study.changes.values()]
         from_manifest = any("patient" in row for row in rows)
+        keys = KEY_COLUMNS if from_manifest else ("eye",)
         others = [("file", "reason"), *sorted(ledger.passed_over.items())]
         texts = {
-            TABLE: scan_table(rows, ("scan", "status", "reason", "eye", *LAST_COLUMNS)),
-            CHANGES: scan_table(changes, CHANGE_COLUMNS) if from_manifest else None,
+            TABLE: scan_table(rows, (*FIRST_COLUMNS, *keys), LAST_COLUMNS),
+            CHANGES: scan_table(changes, *CHANGE_COLUMNS) if from_manifest else None,
             PASSED_OVER: as_csv(others) if ledger.passed_over else None,
         }
         tables = [name for name, text in texts.items() if text]
@@ -68,12 +69,10 @@ def update_tables(output_dir: Path) -> None:
             pass
 
 
-def scan_table(rows: Sequence[Mapping[str, Any]], always: Sequence[str]) -> str:
+def scan_table(rows: Sequence[Mapping[str, Any]], first: Sequence[str], last: Sequence[str]) -> str:
     """A table with every column that any row has. What a row lacks or withholds is empty."""
-    merged = _merged({tuple(always), *map(tuple, rows)})
-    first = [column for column in FIRST_COLUMNS if column in merged]
-    last = [column for column in LAST_COLUMNS if column in merged]
-    columns = [*first, *(column for column in merged if column not in first + last), *last]
+    merged = _merged(set(map(tuple, rows)))
+    columns = [*first, *(column for column in merged if column not in (*first, *last)), *last]
     return as_csv([columns, *(map(row.get, columns) for row in rows)])
 
 

@@ -35,6 +35,11 @@ OTHER_EYE = Flag(
     "The vessels do not match those at the first visit; check that the manifest has the right "
     "patient and eye for both scans.",
 )
+OTHER_PATIENT = Flag(
+    "other_patient",
+    "No change is taken, since both the vessels and the file's header differ from those at the "
+    "first visit. Mend the manifest or, if it is right, accept this scan in review.",
+)
 IMPLAUSIBLE_JUMP = Flag(
     "implausible_jump",
     "Since {scan}, {measure} has changed by {step:+.0f} {unit}; check both scans.",

@@ -59,7 +59,7 @@ def test_changes_are_from_each_eyes_first_visit_however_the_rows_arrive(new_coho
 
 def test_retina_that_one_visit_misses_is_no_change(cohort):
     manifest = write_study(cohort.scans, [("a", 0, "P,1,,R"), ("b", 0, "P,2,,R")])
-    edit(cohort.scans / "b.nii.gz", lambda image: image[..., 9:].fill(0))
+    edit(cohort.scans / "b.nii.gz", lambda image: image[..., 9:11].fill(0))
     cohort.run(manifest=manifest)
     change = changes_of(cohort).loc["b"]
     numbers = change[[name for name in change.index if name.endswith(("_um", "_nl"))]].dropna()
