@@ -1,5 +1,6 @@
 """Each scan's change since its eye's first visit, and the jumps that deserve a look."""
 
+import re
 import zipfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -36,6 +37,7 @@ CHANGE_COLUMNS = (
     ("scan", *KEY_COLUMNS, "baseline_scan", "days_since_baseline"),
     ("reason", "flags"),
 )
+_MEASUREMENT = re.compile(r"(?!.*_spacing_um).*_(um|nl|mm2|coverage)")
 # From one visit to the next, more than this is rare even after a first injection.
 JUMP_LIMITS = {
     "central_subfield_thickness_um": ("central thickness", 150, "µm"),
@@ -78,7 +80,8 @@ def _change(output_dir: Path, eye: FollowedEye, record: Record, cache: Cache) ->
     row = {key: record.row.get(key) for key in CHANGE_COLUMNS[0]} | {"patient": eye.patient}
 
     def withheld(flag: Flag) -> Change:
-        return Change({**row, "reason": flag.text(record.name)}, [flag.text(record.name)])
+        empty = dict.fromkeys(filter(_MEASUREMENT.fullmatch, record.row))
+        return Change(row | empty | {"reason": flag.text(record.name)}, [flag.text(record.name)])
 
     if not eye.side:
         return withheld(SIDE_UNKNOWN)
