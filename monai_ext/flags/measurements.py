@@ -118,6 +118,11 @@ EYE_UNCONFIRMED = Flag(
 TILT_DIFFERS = Flag(
     "tilt_differs", "The visits differ in tilt, which alone can change thickness by {excess:+.0%}."
 )
+DRUSEN_DIFFER = Flag(
+    "drusen_differ",
+    "Only one visit's model tells PED from drusen, so the change in drusen is withheld; segment "
+    "both visits with one model.",
+)
 DATES_BACKWARDS = Flag(
     "dates_backwards",
     "Its file is dated before that of {other}, so a gain may read as a loss; name the visits in "

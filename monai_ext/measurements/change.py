@@ -12,12 +12,12 @@ from monai_ext.flags import measurements as flags
 from monai_ext.flags.flag import Folder
 from monai_ext.measurements import figures
 from monai_ext.measurements.alignment import Alignment, align, carry_fovea, nearest_samples
-from monai_ext.measurements.coverage import TOLERANCE, Coverage, Region
+from monai_ext.measurements.coverage import TOLERANCE, TOLERANCE_NL, Coverage, Region
 from monai_ext.measurements.en_face import EnFace
 from monai_ext.measurements.etdrs import CENTRAL, DIAMETERS_MM, FIELD_NAMES, FULL_COVERAGE
 from monai_ext.measurements.figures import WHOLE_SCAN, Figures, LesionSize, Regions
 from monai_ext.measurements.fovea import Fovea
-from monai_ext.measurements.lesions import UM2_PER_MM2
+from monai_ext.measurements.lesions import UM2_PER_MM2, UM3_PER_NL
 from monai_ext.measurements.maps import Maps
 from monai_ext.measurements.summary import Measurements
 from monai_ext.measurements.thickness import NOTABLE_STRETCH, RETINA, stretch_by_tilt
@@ -94,11 +94,16 @@ def measure_change(baseline: Maps, later: Maps, *, same_eye: bool = False) -> Ch
         ascans, bscans = map(nearest_samples, baseline.layout, alignment.placed)
         maps_um = _map_changes_um(baseline, later, ascans, bscans)
         matched_bscans = [int(bscan) if bscan >= 0 else None for bscan in bscans]
+    lesions = _minus(new.lesions, old.lesions)
+    if _drusen_differ(baseline, later):
+        lesions["drusen"] = LesionSize()
+        maps_um.pop("drusen", None)
+        notes.append(flags.DRUSEN_DIFFER)
     return Change(
         mean_thickness_um=_minus(new.mean_thickness_um, old.mean_thickness_um),
         etdrs_thickness_um=_minus(new.etdrs_thickness_um, old.etdrs_thickness_um),
         etdrs_coverage=old.etdrs_coverage,
-        lesions=_minus(new.lesions, old.lesions),
+        lesions=lesions,
         lesion_coverage=old.lesion_coverage,
         scanned_area_mm2=old.scanned_area_mm2,
         is_line=old.is_line and new.is_line,
@@ -106,6 +111,15 @@ def measure_change(baseline: Maps, later: Maps, *, same_eye: bool = False) -> Ch
         matched_bscans=tuple(matched_bscans),
         flags=tuple(notes),
     )
+
+
+def _drusen_differ(*visits: Maps) -> bool:
+    """Whether one visit has a PED that the other's model, lacking the class, would call drusen."""
+    with_ped = [maps for maps in visits if "PED" in maps.lesions_um]
+    if len(with_ped) != 1 or not all("drusen" in maps.lesions_um for maps in visits):
+        return False
+    (maps,) = with_ped
+    return (maps.lesions_um["PED"] * maps.layout.areas_um2).sum() > TOLERANCE_NL * UM3_PER_NL
 
 
 def _minus(later: Any, baseline: Any) -> Any:

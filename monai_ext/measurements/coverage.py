@@ -47,7 +47,8 @@ class Region(NamedTuple):
         )
         core = inside.copy()
         core[picture] = np.outer(across, along)
-        return cls(grid.areas_um2 * inside, grid.without_gaps().areas_um2 * inside, core)
+        # Padding is no part of the scan, yet a lesion that a person draws in it counts.
+        return cls(grid.areas_um2, grid.without_gaps().areas_um2 * inside, core)
 
     @property
     def area_um2(self) -> float:

@@ -18,6 +18,7 @@ class Column(NamedTuple):
     """What the page shows of one visit. The baseline has no `change`."""
 
     name: str
+    folder: str
     measurements: Measurements
     change: Change | None
     view: FundusView | None
@@ -35,16 +36,18 @@ class MapRow(NamedTuple):
     is_change: bool = False
 
 
-def render_comparison(comparison: Comparison) -> str:
-    """The page's HTML, to be saved as UTF-8."""
+def render_comparison(comparison: Comparison, titles: Sequence[str] | None = None) -> str:
+    """The page's HTML, to be saved as UTF-8. `titles` head the columns in place of their names."""
     visits, changes = comparison
     columns = []
     colours: dict[str, str] = {}
-    for visit, change in zip(visits, [None, *changes], strict=True):
+    for title, visit, change in zip(
+        titles or comparison.titles, visits, [None, *changes], strict=True
+    ):
         view = FundusView.of(visit.measurements)
         colours |= lesion_colours(visit.measurements.lesions)
         shown = bscan_viewer(visit), first_bscan_shown(visit), lesion_solids(visit, view)
-        columns.append(Column(visit.name, visit.measurements, change, view, *shown))
+        columns.append(Column(title, visit.name, visit.measurements, change, view, *shown))
 
     views = [column.view if column.measurements.quality.usable else None for column in columns]
     rows = [*_thickness_rows(views, changes), *_lesion_rows(views, changes, colours)]

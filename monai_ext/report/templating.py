@@ -7,7 +7,7 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from monai_ext import __version__
 from monai_ext.measurements import etdrs
 from monai_ext.measurements.figures import rounded
-from monai_ext.measurements.thickness import RETINA, WHOLE_RETINA
+from monai_ext.measurements.thickness import NEUROSENSORY_RETINA, RETINA, WHOLE_RETINA
 from monai_ext.report.bscans import SCALE_BAR_UM
 from monai_ext.report.colours import boundary_colours
 
@@ -40,6 +40,7 @@ def _environment() -> Environment:
         version=__version__,
         etdrs=etdrs,
         RETINA=RETINA,
+        NEUROSENSORY_RETINA=NEUROSENSORY_RETINA,
         WHOLE_RETINA=WHOLE_RETINA,
         boundary_colours=boundary_colours,
         SCALE_BAR_UM=SCALE_BAR_UM,

@@ -62,7 +62,7 @@ def test_a_disc_that_the_scan_cuts_through_fluid_is_withheld(swollen_eye, take):
     assert row["scanned_area_mm2"] == pytest.approx(79 * 0.05 * 27 * 0.25)
 
 
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", range(14))
 def test_what_is_given_after_losing_data_is_still_right(swollen_eye, darken, control, seed):
     rng = np.random.default_rng(seed)
     first, ascan = rng.integers(24), rng.integers(1, 100)

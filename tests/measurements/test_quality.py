@@ -194,11 +194,11 @@ def test_a_lesion_painted_in_a_refused_bscan_counts(swollen_eye, take):
     assert measure(noise, truth, quality=quality).lesions == measure(scan, truth).lesions
 
 
-def test_a_lesion_painted_in_the_dark_counts(swollen_eye):
+@pytest.mark.parametrize("dark", [np.s_[:, :8, :3], np.s_[:, :20]])
+def test_a_lesion_painted_in_the_dark_counts(swollen_eye, dark):
     scan, truth = swollen_eye
-    dark = np.s_[:, :8, :3]
     image, lesions = scan.image.copy(), truth.lesions * 0
-    image[dark] = RNG.integers(3, size=image[dark].shape)
+    image[dark] = 0
     lesions[50:60, 2:4, :2] = 1
     scan, drawn = replace(scan, image=image), replace(truth, lesions=lesions)
     screened, quality = screen(scan, drawn, Drawing(lesions=columns_at(np.s_[2:4, :2])))

@@ -92,7 +92,7 @@ def test_a_blank_scan_shows_no_number(visit):
     blank = replace(visit.scan, image=np.zeros_like(visit.scan.image))
     page = render_report("blank", blank, visit.segmentation, measure(blank, visit.segmentation))
     assert headings(page) == {"B-scan"}
-    assert text_of(page).count("– withheld") == 8
+    assert text_of(page).count("– withheld") == 9
 
 
 def test_names_stay_text_and_nothing_is_fetched(visit):
