@@ -8,7 +8,12 @@ from monai_ext.cohort import folder as files
 from monai_ext.cohort.records import Record
 from monai_ext.cohort.study import Study
 from monai_ext.cohort.visits import FollowedEye
-from monai_ext.flags.measurements import EYE_UNKNOWN, SINGLE_BSCAN
+from monai_ext.flags.measurements import (
+    COMPARED_IN_PART,
+    EYE_UNKNOWN,
+    FIELDS_INCOMPLETE,
+    SINGLE_BSCAN,
+)
 from monai_ext.report.colours import LESION_COLOURS, SPARE_COLOURS
 from monai_ext.report.templating import format_number, render_template
 
@@ -16,20 +21,21 @@ CENTRAL, MEAN = "central_subfield_thickness_um", "ilm_to_bm_mean_um"
 _LESION_COLUMN = re.compile(r"(.+)_(volume_nl|cross_section_mm2)")
 _UNITS = {"volume_nl": ("nL", 1), "cross_section_mm2": ("mm²", 3)}
 # These describe a kind of scan, and would otherwise stand in every row of its cohort.
-QUIET_FLAGS = (SINGLE_BSCAN.code, EYE_UNKNOWN.code)
+QUIET_FLAGS = (SINGLE_BSCAN.code, EYE_UNKNOWN.code, FIELDS_INCOMPLETE.code)
 
 
 def render_study(study: Study, comparisons: Collection[str], tables: Sequence[str]) -> str:
     """The page's HTML.
 
     Args:
-        comparisons: The first visits whose folders hold a current comparison of their eye's visits.
+        comparisons: The baselines whose folders hold a current comparison of their eye's visits.
         tables: The names of the tables beside the page.
     """
     records, measures = study.most_doubtful_first(), _measures(study.records)
     place = {record.name: index for index, record in enumerate(records)}
     content = {
         "measures": measures,
+        "comparedInPart": COMPARED_IN_PART.code,
         "quietFlags": QUIET_FLAGS,
         "scans": [_scan(study, record, measures) for record in records],
         "eyes": [_eye(eye, place, comparisons) for eye in study.eyes],
@@ -60,10 +66,11 @@ def _scan(study: Study, record: Record, measures: Sequence[dict[str, Any]]) -> d
     row, change = record.row, study.changes.get(record.name)
     keys = ("scan", "status", "patient", "visit", "date", "eye", "review", "source")
     changes = change.row if change and change.row["baseline_scan"] != record.name else {}
+    failure = [f"failed: {row['reason']}"] if row["status"] == "failed" else []
     values = [row.get(measure["column"]) for measure in measures]
     return {
         **{key: row.get(key) or "" for key in keys},
-        "flags": study.flags_of(record) or ([f"failed: {row['reason']}"] if row["reason"] else []),
+        "flags": [*failure, *study.flags_of(record)],
         "doubt": round(study.doubt_of(record), 2),
         "report": files.REPORT in record.files,
         "thumbnail": record.files.get(files.THUMBNAIL, "")[:8],

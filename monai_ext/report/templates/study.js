@@ -29,7 +29,7 @@ function picture(scan) {
 function flagList(scan) {
   const sentences = scan.flags.map((flag) => html("p", {}, flag.slice(flag.indexOf(":") + 1)));
   const summary = html("summary", { title: scan.flags.join("\n") }, scan.codes.map(chip));
-  return scan.flags.length > 0 && html("details", {}, summary, sentences);
+  return scan.flags.length > 0 && html("details", { open: scan.status === "failed" && "open" }, summary, sentences);
 }
 
 // Each has the cell's class, what it shows, and what it sorts by. Numbers sort the greatest first.
@@ -47,8 +47,8 @@ function columnsOf(scans) {
     text("Scan", "scan", "name", (scan) => html("a", { href: reportOf(scan), title: scan.source }, scan.scan)),
     text("Patient", "patient", "name", (scan) =>
       html("a", { href: scan.patient && `#eyes/${encodeURIComponent(scan.patient)}` }, scan.patient)),
-    text("Visit", "visit", ""),
-    text("Date", "date", "date"),
+    text("Visit", "visit", "short"),
+    text("Date", "date", "short"),
     text("Eye", "eye", ""),
     ...study.measures.map(measure),
     { title: "Doubt and flags", kind: "flags", cell: flagList, key: (scan) => scan.rank },
@@ -96,19 +96,19 @@ function show() {
   for (const link of find("tabs").children) link.ariaCurrent = link.hash === `#${view.tab}` ? "page" : null;
   const order = view.sign > 0 ? "ascending" : "descending";
   for (const column of view.columns) column.heading.ariaSort = column === view.column ? order : null;
-  find("scans").hidden = isEyes;
+  find("scan-list").hidden = isEyes;
   find("eye-order").hidden = !isEyes;
   find("count").value = `${view.items.length.toLocaleString("en")} of ${counted(study[view.tab].length, view.tab.slice(0, -1))}`;
-  find("scans").tBodies[0].replaceChildren();
-  find("eyes").replaceChildren();
+  find("scan-list").tBodies[0].replaceChildren();
+  find("eye-list").replaceChildren();
   view.shown = 0;
   showMore(BATCH[view.tab]);
 }
 
 function showMore(count) {
   const next = view.items.slice(view.shown, (view.shown += count));
-  if (view.tab === "eyes") find("eyes").append(...next.map((eye) => cardOf(eye, location.hash.includes("/"))));
-  else find("scans").tBodies[0].append(...next.map((scan) => rowOf(scan, view.columns)));
+  if (view.tab === "eyes") find("eye-list").append(...next.map((eye) => cardOf(eye, location.hash.includes("/"))));
+  else find("scan-list").tBodies[0].append(...next.map((scan) => rowOf(scan, view.columns)));
   find("more").hidden = view.shown >= view.items.length;
 }
 
@@ -144,7 +144,7 @@ function start() {
 
   view.columns = columnsOf(scans);
   view.column = view.columns.find((column) => column.kind === "flags");
-  find("scans").tHead.rows[0].append(...view.columns.map(sortable));
+  find("scan-list").tHead.rows[0].append(...view.columns.map(sortable));
   document.querySelector("nav").addEventListener("input", () => {
     if (location.hash.includes("/")) location.hash = "eyes";
     show();

@@ -31,8 +31,9 @@ function chartOf(eye, unit) {
   let series = [...study.measures.entries()].filter(([index, one]) => one.unit === unit && known(index).length);
   const present = series.filter(([index]) => known(index).some(Boolean));
   series = unit === "µm" || !present.length ? series.slice(0, 1) : present;
-  if (series.some(([, { title }]) => title === "IRF" || title === "SRF") && series.every(([index]) => known(index).length === known(series[0][0]).length))
-    series = series.filter(([, { title }]) => title !== "fluid");
+  // Fluid is the sum of IRF and SRF, so it is drawn only if some visit has nothing finer.
+  const counts = Object.fromEntries(series.map(([index, { title }]) => [title, known(index).length]));
+  if ((counts.IRF ?? counts.SRF) === counts.fluid) series = series.filter(([, { title }]) => title !== "fluid");
   if (!series.length) return null;
 
   const dated = eye.scans.every((scan) => scan.date);
@@ -50,22 +51,29 @@ function chartOf(eye, unit) {
     lastLabel = x(times[number]);
     return svg("text", { x: lastLabel, y: CHART.height - 6, "text-anchor": "middle" }, visitName(scan).slice(0, 12));
   });
+  let anyApart = false;
   const lines = series.map(([index, { title, colour }]) => {
     const points = eye.visits.flatMap((visit, number) =>
       visit.filter((scan) => scan.values[index] !== null).map((scan) => [scan, x(times[number]), y(scan.values[index])]));
+    // A volume over less or more retina than at baseline would look like a change, so it stands apart.
+    const apart = (scan) => unit !== "µm" && scan.codes.includes(study.comparedInPart);
+    const stroke = colour ?? "currentColor";
     const dots = points.map(([scan, cx, cy]) => {
       const change = scan.changes[index] ? `, ${scan.changes[index]} since baseline` : "";
       const doubtful = scan.doubt >= DOUBTFUL && scan.review === "unreviewed";
-      const dot = svg("circle", { cx, cy, r: 4.5, fill: colour ?? "currentColor", class: doubtful && "doubtful" });
+      const dot = svg("circle", { cx, cy, r: 4, stroke, fill: apart(scan) ? "#fff" : stroke, class: doubtful && "doubtful" });
       return svg("a", { href: reportOf(scan) }, dot, svg("title", {}, `${visitName(scan)}: ${title} ${scan.texts[index]} ${unit}${change}`));
     });
-    const path = points.map(([, ...place]) => place).join(" ");
-    return [eye.side && svg("polyline", { points: path, stroke: colour ?? "currentColor" }), ...dots];
+    const line = (through, kind) =>
+      eye.side && svg("polyline", { points: through.map(([, ...place]) => place).join(" "), stroke, class: kind });
+    const alike = points.filter(([scan]) => !apart(scan));
+    anyApart ||= alike.length < points.length;
+    return [alike.length < points.length && line(points, "partial"), line(alike), ...dots];
   });
   const name = unit === "µm" ? series[0][1].title : "Lesions";
   const legend = series.filter(([, one]) => one.colour).map(([, { title, colour }]) =>
     html("span", {}, html("i", { class: "swatch", style: `background: ${colour}` }), title));
-  return html("figure", {}, html("figcaption", {}, html("b", {}, `${name}, ${unit}`), legend),
+  return html("figure", {}, html("figcaption", {}, html("b", {}, `${name}, ${unit}`), legend, anyApart && "○ other area than at baseline"),
     svg("svg", { viewBox: `0 0 ${CHART.width} ${CHART.height}`, role: "img", "aria-label": `${name} over time` }, grid, labels, lines));
 }
 
