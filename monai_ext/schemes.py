@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from difflib import get_close_matches
 
 from monai_ext.errors import InputError
 
@@ -20,13 +21,19 @@ BOUNDARY_NAMES = (
 )
 HCMS_BOUNDARIES = tuple(name for name in BOUNDARY_NAMES if name not in ("GCL/IPL", "OB-RPE"))
 DUKE_BOUNDARIES = tuple(name for name in HCMS_BOUNDARIES if name != "ELM")
+# A name of the user's own that is this similar to a standard one is a slip.
+MISSPELT_SIMILARITY = 0.79
 
 # What the boundaries are called together, beside the names of lesion classes.
 LAYERS = "layers"
 # Classes that are the union of finer ones, so that one data list serves coarse and fine schemes.
 LESION_UNIONS = {"fluid": ("IRF", "SRF")}
-# Classes that rest on the lower boundary of their region, and so tell where it is.
-RESTING_LESIONS = ("SRF", "PED", "drusen")
+# What a grader may outline without saying which of these classes each pixel is.
+COARSE_LABELS = {
+    "elevation": ("PED", "SHRM", "drusen"),
+    "RPE elevation": ("PED", "drusen"),
+    **LESION_UNIONS,
+}
 
 
 @dataclass(frozen=True)
@@ -34,7 +41,8 @@ class LabelScheme:
     """What a model segments.
 
     Attributes:
-        boundaries: Names from `BOUNDARY_NAMES`, shallowest first. Empty for a lesion-only model.
+        boundaries: Names from `BOUNDARY_NAMES` and any of your own, such as the choroid's,
+            shallowest first. Empty for a lesion-only model.
         lesions: For each class, the upper and lower boundary of its permitted region (empty for a
             lesion-only model). Label values count from 1 in this order.
     """
@@ -43,11 +51,16 @@ class LabelScheme:
     lesions: Mapping[str, Sequence[str]] = field(default_factory=dict)
 
     def __post_init__(self) -> None:
-        if list(self.boundaries) != [name for name in BOUNDARY_NAMES if name in self.boundaries]:
+        standard = [name for name in self.boundaries if name in BOUNDARY_NAMES]
+        repeated = len(set(self.boundaries)) < len(self.boundaries)
+        if repeated or standard != sorted(standard, key=BOUNDARY_NAMES.index):
             raise InputError(
                 f"boundaries {list(self.boundaries)} must be distinct and in the order of "
                 f"{list(BOUNDARY_NAMES)}"
             )
+        for name in set(self.boundaries) - set(standard):
+            if meant := get_close_matches(name.upper(), BOUNDARY_NAMES, 1, MISSPELT_SIMILARITY):
+                raise InputError(f"the boundary {name!r} is probably {meant[0]!r}; spell it so")
         for lesion, region in self.lesions.items():
             in_order = [name for name in self.boundaries if name in region]
             if list(region) != in_order or len(region) != (2 if self.boundaries else 0):
@@ -60,6 +73,12 @@ class LabelScheme:
     def lesion_labels(self) -> dict[str, int]:
         """The value of each lesion class in label maps."""
         return {name: label for label, name in enumerate(self.lesions, start=1)}
+
+    def classes_in(self, label: str) -> list[str]:
+        """The scheme's classes that a pixel may be if a grader called it `label`."""
+        if label in self.lesions:
+            return [label]
+        return [name for name in COARSE_LABELS.get(label, ()) if name in self.lesions]
 
     @property
     def lesion_regions(self) -> list[tuple[int, int]]:

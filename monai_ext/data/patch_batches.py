@@ -79,7 +79,7 @@ class PatchBatches(SeededBatches):
         # Views, so that each B-scan stays contiguous in memory.
         return {key: value.movedim(1, -1) for key, value in batch.items()}
 
-    def _patch(self, pool: str, rng: np.random.Generator) -> dict[str, np.ndarray]:
+    def _patch(self, pool: str, rng: np.random.Generator) -> dict[str, np.ndarray | Tensor]:
         case, anchor = self.bscans[rng.choice(len(self.bscans), p=self.chances[pool])]
         image, lesions = case.image, case.lesions
         first = np.clip(anchor - rng.integers(self.depth), 0, max(len(image) - self.depth, 0))
@@ -97,6 +97,6 @@ class PatchBatches(SeededBatches):
             sample["centre"] = rng.integers(image.shape[1:])
         sample = self.transform(sample)
         labels = np.zeros((*graded.shape, *sample["image"].shape[1:]), dtype=np.float32)
-        labels[graded] = sample["lesions"]
+        labels[graded] = sample["lesions"].numpy()
         restyled = self._restyled(sample["image"])
         return {"image": restyled[:, None], "lesions": labels, "graded": graded}

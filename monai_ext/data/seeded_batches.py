@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 
 import numpy as np
-import torch
 from monai.data.meta_obj import get_track_meta, set_track_meta
 from monai.transforms.compose import Compose
+from torch import Tensor
 from torch.utils.data import Dataset
 
 from monai_ext.data.prepared import PreparedCase
@@ -37,10 +37,10 @@ class SeededBatches(Dataset):
                 transform.set_random_state(int(rng.integers(2**32)))
         return rng
 
-    def _restyled(self, image: np.ndarray) -> np.ndarray:
+    def _restyled(self, image: Tensor) -> Tensor:
         tracking = get_track_meta()
         set_track_meta(False)  # MetaTensors would take longer than most of the transforms.
         try:
-            return self.restyle(torch.from_numpy(image.clip(0, 1))).numpy().clip(0, 1)
+            return self.restyle(image.clip(0, 1)).clip(0, 1)
         finally:
             set_track_meta(tracking)

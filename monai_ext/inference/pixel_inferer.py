@@ -8,8 +8,8 @@ from scipy.ndimage import distance_transform_edt
 from torch import Tensor, nn
 
 from monai_ext.precision import autocast
-from monai_ext.transforms.affine import fill_gaps
 from monai_ext.transforms.predictions import Prediction, batch_prediction
+from monai_ext.transforms.sample import fill_gaps
 from monai_ext.transforms.working_grid import working_bscans
 
 

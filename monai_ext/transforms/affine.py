@@ -1,79 +1,79 @@
-"""Random affine crops of a B-scan that move its boundaries and lesions with it.
+"""Random crops of a B-scan that tilt, bend and scale it, and move its labels with it."""
 
-The training transforms share one sample layout, of float32 arrays: ``"image"`` ``(1, H, W)`` in
-[0, 1], ``"rows"`` ``(S, W)`` with NaN where ungraded, and ``"lesions"`` ``(K, H, W)``.
-"""
-
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from monai.transforms.transform import Randomizable, Transform
+from monai.config.type_definitions import KeysCollection
 from torch.nn import functional
 
-Sample = dict[str, np.ndarray]
+from monai_ext.transforms.sample import SAMPLE_KEYS, RandSampleTransformd, Sample, fill_gaps
+
 # Emphasising bright pixels this much puts a B-scan's centre of mass in the retina.
 BRIGHTNESS_POWER = 4
 # The retina sits a little low in a crop, which leaves room for it to swell.
 RETINA_POSITION = (0.56, 0.5)
 
 
-def fill_gaps(line: np.ndarray) -> np.ndarray:
-    """Interpolate across the NaNs of a boundary that has at least one graded column."""
-    graded = np.flatnonzero(np.isfinite(line))
-    return np.interp(np.arange(len(line)), graded, line[graded])
+class Warp(NamedTuple):
+    """Moves each (row, column) point to ``matrix @ point + offset`` in an image of `size`.
 
-
-def warp_boundaries(
-    rows: np.ndarray, matrix: np.ndarray, offset: np.ndarray, size: Sequence[int]
-) -> np.ndarray:
-    """Move each (row, column) point to ``matrix @ point + offset`` and resample on the columns.
-
-    Gaps, folds and points outside an image of `size` become NaN.
+    Attributes:
+        sag_rows: The new image's middle column then lies this much lower than its ends.
     """
-    warped = np.full((len(rows), size[1]), np.nan, dtype=np.float32)
-    for index in np.flatnonzero(np.isfinite(rows).any(axis=1)):
-        points = np.stack([fill_gaps(rows[index]), np.arange(rows.shape[1])])
-        points = matrix @ points + offset[:, None]
-        points[0, np.isnan(rows[index])] = np.nan
-        moved_rows, columns = points if matrix[1, 1] > 0 else points[:, ::-1]
-        furthest = np.maximum.accumulate(columns)
-        moved_rows[furthest > np.minimum.accumulate(columns[::-1])[::-1]] = np.nan
-        warped[index] = np.interp(range(size[1]), furthest, moved_rows, left=np.nan, right=np.nan)
-    return np.where((warped >= 0) & (warped <= size[0] - 1), warped, np.nan)
+
+    matrix: np.ndarray
+    offset: np.ndarray
+    size: Sequence[int]
+    sag_rows: float = 0.0
+
+    def _sag(self) -> np.ndarray:
+        return self.sag_rows * (1 / 3 - np.linspace(-1, 1, self.size[1], dtype=np.float32) ** 2)
+
+    def lines(self, rows: np.ndarray) -> np.ndarray:
+        """Resample lines ``(..., W)``. Gaps, folds and points outside the image become NaN."""
+        height, width = self.size
+        warped = np.full((*rows.shape[:-1], width), np.nan, dtype=np.float32)
+        for index in map(tuple, np.argwhere(np.isfinite(rows).any(axis=-1))):
+            points = np.stack([fill_gaps(rows[index]), np.arange(rows.shape[-1])])
+            points = self.matrix @ points + self.offset[:, None]
+            points[0, np.isnan(rows[index])] = np.nan
+            moved, columns = points if self.matrix[1, 1] > 0 else points[:, ::-1]
+            furthest = np.maximum.accumulate(columns)
+            moved[furthest > np.minimum.accumulate(columns[::-1])[::-1]] = np.nan
+            warped[index] = np.interp(np.arange(width), furthest, moved, left=np.nan, right=np.nan)
+        warped += self._sag()
+        return np.where((warped >= 0) & (warped <= height - 1), warped, np.nan)
+
+    def apply(self, sample: Sample) -> None:
+        """Warp a sample in place, and say which of its pixels are no padding."""
+        extent, inverse = np.array(sample.image.shape[1:]), np.linalg.inv(self.matrix)
+        # grid_sample wants (column, row) pairs that run from -1 to 1 between the image's edges.
+        steps = (2 * inverse / extent[:, None])[::-1].astype(np.float32)
+        origin = ((1 - 2 * inverse @ self.offset) / extent - 1)[::-1].astype(np.float32)
+        rows, columns = np.ogrid[: self.size[0], : self.size[1]]
+        grid = np.empty((2, *self.size), dtype=np.float32)
+        for plane, start, (down, across) in zip(grid, origin, steps, strict=True):
+            plane[:] = (start + down * rows) + (across * columns - down * self._sag())
+        marked, channels = sample.lesions.any(axis=(1, 2)), len(sample.image)
+        pixels = torch.from_numpy(np.concatenate([sample.image, sample.lesions[marked]]))
+        warped = functional.grid_sample(
+            pixels[None], torch.from_numpy(grid).permute(1, 2, 0)[None], align_corners=False
+        )[0].numpy()
+        sample.image = warped[:channels]
+        sample.lesions = np.zeros((len(marked), *self.size), dtype=np.float32)
+        sample.lesions[marked] = warped[channels:]
+        sample.rows = self.lines(sample.rows)
+        sample.limits = None if sample.limits is None else self.lines(sample.limits)
+        sample.inside = (np.abs(grid[:1]) <= 1) & (np.abs(grid[1:]) <= 1)
 
 
-def warp_sample(
-    sample: Mapping[str, np.ndarray], matrix: np.ndarray, offset: np.ndarray, size: Sequence[int]
-) -> Sample:
-    """Apply the map of `warp_boundaries`, adding ``"inside"``, which is false on padding."""
-    extent = np.array(sample["image"].shape[1:])
-    inverse = np.linalg.inv(matrix)
-    # grid_sample wants (column, row) pairs that run from -1 to 1 between the image's edges.
-    steps = (2 * inverse / extent[:, None])[::-1].astype(np.float32)
-    origin = ((1 - 2 * inverse @ offset) / extent - 1)[::-1].astype(np.float32)
-    rows, columns = np.ogrid[: size[0], : size[1]]
-    grid = np.empty((2, *size), dtype=np.float32)
-    for axis in range(2):
-        grid[axis] = (origin[axis] + steps[axis, 0] * rows) + steps[axis, 1] * columns
-    pixels = torch.from_numpy(np.concatenate([sample["image"], sample["lesions"]]))
-    warped = functional.grid_sample(
-        pixels[None], torch.from_numpy(grid).permute(1, 2, 0)[None], align_corners=False
-    )[0].numpy()
-    return {
-        **sample,
-        "image": warped[: len(sample["image"])],
-        "lesions": warped[len(sample["image"]) :],
-        "rows": warp_boundaries(sample["rows"], matrix, offset, size),
-        "inside": (np.abs(grid[:1]) <= 1) & (np.abs(grid[1:]) <= 1),
-    }
-
-
-class RandAffineCropd(Randomizable, Transform):
+class RandAffineCropd(RandSampleTransformd):
     """Crop around the retina through a random affine map that may mirror but never inverts it.
 
     Ranges are symmetric, in pixels of the working grid, and most draws lie near their middle.
-    A sample may stack neighbouring B-scans as channels, and name its own ``"centre"`` pixel.
+    A sample may stack neighbouring B-scans as channels.
 
     Args:
         size: The crop's rows and columns.
@@ -81,39 +81,46 @@ class RandAffineCropd(Randomizable, Transform):
         shear: Rows per column, which is how a tilted eye appears, and columns per row.
         scale: The largest axial and lateral magnification.
         shift: Axial and lateral translation, as fractions of `size`.
+        sag: The most by which the crop is bent into a myopic eye's bowl, as a fraction of its
+            height. It is bent half as far the other way.
         edge_share: This share of crops lies at either end of the B-scan, where the optic disc and
             blank margins are, and boundaries are seldom graded.
     """
 
     def __init__(
         self,
+        keys: KeysCollection = SAMPLE_KEYS,
         *,
         size: Sequence[int],
         rotation: float,
         shear: Sequence[float],
         scale: Sequence[float],
         shift: Sequence[float],
+        sag: float = 0.0,
         edge_share: float = 0.0,
     ) -> None:
+        super().__init__(keys)
         self.size = np.array(size)
+        self.sag_rows = sag * size[0]
         self.edge_share = edge_share
-        self.limits = np.array([rotation, *shear, *np.log(scale), *(self.size * shift)])
+        self.ranges = np.array([rotation, *shear, *np.log(scale), *(self.size * shift)])
 
-    def __call__(self, data: Mapping[str, np.ndarray]) -> Sample:
-        draws = self.R.triangular(-1, 0, 1, size=len(self.limits)) * self.limits
+    def _change(self, sample: Sample) -> None:
+        draws = self.R.triangular(-1, 0, 1, size=len(self.ranges)) * self.ranges
         angle, tilt, lean = draws[:3]
         cos, sin = np.cos(angle), np.sin(angle)
         scale = np.exp(draws[3:5]) * (1, self.R.choice([-1, 1]))
         matrix = np.array([[cos, -sin], [sin, cos]]) @ [[1, tilt], [lean, 1]] @ np.diag(scale)
         reach = self.size[1] / abs(scale[1]) / 2
-        centre = data["centre"] if "centre" in data else self._centre(data, reach)
+        centre = self._centre(sample, reach) if sample.centre is None else sample.centre
         offset = (self.size - 1) * RETINA_POSITION + draws[5:] - matrix @ centre
-        return warp_sample(data, matrix, offset, self.size.tolist())
+        sag_rows = self.R.triangular(-0.5, 0, 1) * self.sag_rows
+        Warp(matrix, offset, self.size.tolist(), sag_rows).apply(sample)
 
-    def _centre(self, data: Mapping[str, np.ndarray], reach: float) -> np.ndarray:
+    def _centre(self, sample: Sample, reach: float) -> np.ndarray:
         """A point in the retina from which `reach` columns each way are graded, if any are."""
-        image = data["image"][0]
-        graded = np.flatnonzero(np.isfinite(data["rows"]).any(axis=0))
+        image = sample.image[0]
+        graded = np.flatnonzero(np.isfinite(sample.rows).any(axis=0))
         first, last = graded[[0, -1]] if len(graded) else (0, image.shape[1] - 1)
         slack = max((last - first) / 2 - reach, 0)
         column = (first + last) / 2 + self.R.uniform(-slack, slack)

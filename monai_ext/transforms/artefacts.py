@@ -1,15 +1,13 @@
 """What other devices, dim scans and a cloudy vitreous do to a B-scan."""
 
-from collections.abc import Mapping
-
 import numpy as np
 import torch
 from monai.transforms.transform import RandomizableTransform
 from scipy.ndimage import gaussian_filter
 from torch import Tensor
 
-from monai_ext.transforms.affine import Sample, fill_gaps
 from monai_ext.transforms.noise import grain
+from monai_ext.transforms.sample import RandSampleTransformd, Sample, fill_gaps
 
 
 class RandSpeckle(RandomizableTransform):
@@ -48,56 +46,74 @@ class RandShading(RandomizableTransform):
         return image * torch.from_numpy(gain * (1 - black)).float() + black
 
 
-class RandBlankMargind(RandomizableTransform):
+class RandBlankMargind(RandSampleTransformd):
     """Take the retina out of a sample's first or last columns, as registration and the pupil do."""
 
-    def __call__(self, data: Mapping[str, np.ndarray]) -> Sample:
-        self.randomize(None)
-        if not self._do_transform:
-            return dict(data)
-        image, rows, lesions = (data[key].copy() for key in ("image", "rows", "lesions"))
-        count = self.R.randint(3, max(image.shape[2] // 4, 4))
+    def _change(self, sample: Sample) -> None:
+        count = self.R.randint(3, max(sample.image.shape[2] // 4, 4))
         blank = slice(count) if self.R.rand() < 0.5 else slice(-count, None)
-        level = self.R.uniform(0, 0.1)
-        image[0, :, blank] = level + grain(self.R, image[0, :, blank].shape, level / 3)
-        rows[:, blank], lesions[..., blank] = np.nan, 0
-        return {**data, "image": image, "rows": rows, "lesions": lesions}
+        level, margin = self.R.uniform(0, 0.1), sample.image[0, :, blank]
+        margin[:] = level + grain(self.R, margin.shape, level / 3)
+        sample.rows[:, blank], sample.lesions[..., blank] = np.nan, 0
+        if sample.limits is not None:
+            sample.limits[..., blank] = np.nan
 
 
-class RandObstructionsd(RandomizableTransform):
-    """Add vessel shadows, a detached hyaloid, opacities and burned-in marks to a graded sample."""
+class RandObstructionsd(RandSampleTransformd):
+    """Add shadows, a bright choroid and all that may lie in the vitreous to a graded sample.
 
-    def __call__(self, data: Mapping[str, np.ndarray]) -> Sample:
-        self.randomize(None)
-        if not self._do_transform or np.isnan(data["rows"][0]).all():
-            return dict(data)
-        uniform, image = self.R.uniform, data["image"][0].copy()
-        depth, columns = np.ogrid[: image.shape[0], : image.shape[1]]
-        surface = fill_gaps(data["rows"][0])
-        above = surface - depth
+    These are the scanner's artefacts as much as the eye's, so sizes are in pixels.
+    """
 
-        transmission = np.ones(columns.shape)
+    def _change(self, sample: Sample) -> None:
+        if np.isfinite(sample.rows[0]).mean() < 0.5:
+            return
+        image, surface = sample.image[0], fill_gaps(sample.rows[0]).astype(np.float32)
+        above = surface - np.arange(len(image), dtype=np.float32)[:, None]
+        self._cast_vessel_shadows(image, above)
+        if self.R.rand() < 0.15:
+            self._fold_over(image, above)
+        if self.R.rand() < 0.6:
+            self._detach_hyaloid(image, above)
+        for _ in range(self.R.choice([0, 0, 0, 1, 1, 3])):
+            self._add_floater(image, above)
+        if np.isfinite(sample.rows[-1]).mean() > 0.5:
+            under = surface - above - fill_gaps(sample.rows[-1]).astype(np.float32)
+            if self.R.rand() < 0.4:
+                image *= 1 + self.R.uniform(-0.4, 0.8) * (under / self.R.uniform(3, 40)).clip(0, 1)
+            if self.R.rand() < 0.2:
+                self._burn_in_frame(image, below=np.nanmax(sample.rows[-1]))
+
+    def _cast_vessel_shadows(self, image: np.ndarray, above: np.ndarray) -> None:
+        uniform, columns = self.R.uniform, np.arange(image.shape[1])
+        transmission = np.ones(len(columns))
         for _ in range(self.R.randint(4)):
-            distance = (columns - uniform(0, columns.size)) / np.exp(uniform(0, 2))
+            distance = (columns - uniform(0, len(columns))) / np.exp(uniform(0, 2))
             transmission *= 1 - uniform(0.3, 0.85) * np.exp(-(distance**4))
         image *= 1 - (1 - transmission) * ((-above - uniform(-5, 35)) / 8).clip(0, 1)
 
-        if self.R.rand() < 0.6:
-            knots = np.linspace(0, columns.size, 4), uniform(-10, 40, 4) * uniform(0.3, 3)
-            lift = np.interp(columns[0], *knots)
-            membrane = gaussian_filter(surface - lift, 10, mode="nearest")
-            line = (1 - np.abs(depth - membrane) / uniform(1.2, 3.5)).clip(0) * uniform(0.15, 0.6)
-            image += line * (above > 2) * uniform(0.6, 1.2, columns.shape)
-        if self.R.rand() < 0.4:
-            row, column = uniform(0, max(surface.max(), 1)), uniform(0, columns.size)
-            cloud = np.exp(-(((depth - row) / uniform(3, 35)) ** 2)) * np.exp(
-                -(((columns - column) / uniform(2, 40)) ** 2)
-            )
-            texture = uniform(0.1, 0.45) * (1 + grain(self.R, image.shape, 0.4))
-            image += cloud * texture * (above / 8).clip(0, 1)
-        if self.R.rand() < 0.3 and np.isfinite(data["rows"][-1]).any():
-            self._burn_in_frame(image, below=np.nanmax(data["rows"][-1]))
-        return {**data, "image": image[None]}
+    def _fold_over(self, image: np.ndarray, above: np.ndarray) -> None:
+        """The mirror image that the scanner makes of tissue beyond its top edge."""
+        height, width = image.shape
+        reach = self.R.uniform(0.3, 0.7) * height + np.linspace(-1, 1, width) * self.R.normal(0, 50)
+        source = (reach - np.arange(height)[:, None]).astype(int).clip(0, height - 1)
+        ghost = np.take_along_axis(image, source, axis=0) * self.R.uniform(0.3, 0.8)
+        np.maximum(image, ghost * ((above - 6) / 10).clip(0, 1), out=image)
+
+    def _detach_hyaloid(self, image: np.ndarray, above: np.ndarray) -> None:
+        uniform, width = self.R.uniform, image.shape[1]
+        knots = np.linspace(0, width, 4), uniform(-10, 40, 4) * uniform(0.3, 3)
+        membrane = gaussian_filter(above[0] - np.interp(range(width), *knots), 10, mode="nearest")
+        distance = np.abs(above[0] - above - membrane)
+        line = (1 - distance / uniform(1.2, 3.5)).clip(0) * uniform(0.15, 0.6)
+        image += line * (above > 2) * uniform(0.6, 1.2, width)
+
+    def _add_floater(self, image: np.ndarray, above: np.ndarray) -> None:
+        uniform, (rows, columns) = self.R.uniform, np.ogrid[: image.shape[0], : image.shape[1]]
+        down = (rows - uniform(0, max(above[0].max(), 1))) / np.exp(uniform(0.7, 3.5))
+        across = (columns - uniform(0, columns.size)) / np.exp(uniform(0.5, 3.7))
+        texture = uniform(0.1, 0.6) * (1 + grain(self.R, image.shape, 0.4))
+        image += np.exp(-(down**2)) * np.exp(-(across**2)) * texture * (above / 8).clip(0, 1)
 
     def _burn_in_frame(self, image: np.ndarray, below: float) -> None:
         """A bright outline under the retina, like the icon in an exported picture."""
