@@ -4,11 +4,12 @@ import math
 from collections.abc import Mapping, Sequence
 
 import numpy as np
+import torch
 from monai.transforms.compose import Compose
 from torch import Tensor
 from torch.utils.data import default_collate
 
-from monai_ext.data.prepared import PreparedCase
+from monai_ext.data.prepared import Grading, PreparedCase
 from monai_ext.data.seeded_batches import SeededBatches
 from monai_ext.errors import InputError
 
@@ -23,29 +24,25 @@ def steps_per_pass(cases: Sequence[PreparedCase], streams: Mapping[str, int]) ->
 
 def _pools(cases: Sequence[PreparedCase]) -> dict[str, np.ndarray]:
     """For each pool, which of all the cases' B-scans are in it."""
-    layers = np.concatenate([np.isfinite(case.rows).any(axis=(1, 2)) for case in cases])
-    lesions = np.concatenate(
-        [case.lesions_graded.any(axis=1) | case.lesions.any(axis=(1, 2, 3)) for case in cases]
-    )
+    grading = np.concatenate([case.grading for case in cases])
     return {
-        "layers": layers,
-        "lesions": lesions & ~layers,
-        "labelled": layers | lesions,
-        "unlabelled": ~layers & ~lesions,
+        "layers": grading == Grading.LAYERS,
+        "lesions": grading == Grading.LESIONS,
+        "labelled": grading != Grading.NOTHING,
+        "unlabelled": grading == Grading.NOTHING,
     }
 
 
 class BScanBatches(SeededBatches):
     """Crops of single B-scans, a fixed number from each pool.
 
-    A batch holds ``"image"``, ``"rows"``, ``"lesions"`` and ``"inside"`` as in `transforms.affine`,
-    and ``"graded"`` and ``"incomplete"`` ``(N, K)``, true where that lesion class was graded on
-    that B-scan in full or only in part.
+    A batch holds the parts of a `transforms.sample.Sample`, and ``"graded"`` and ``"incomplete"``
+    ``(N, K)``, true where that lesion class was graded on that B-scan in full or only in part.
 
     Args:
         streams: How many B-scans to draw from each pool: ``"layers"`` (some boundary is graded),
-            ``"lesions"`` (only lesions are), ``"labelled"`` (either) and ``"unlabelled"``. The
-            places of an empty pool go to ``"labelled"``.
+            ``"lesions"`` (only lesions are), ``"labelled"`` (either) and ``"unlabelled"``. A
+            teacher's labels do not count. The places of an empty pool go to ``"labelled"``.
         transform: Crops and deforms a sample.
         restyle: Changes the appearance of an image ``(1, H, W)``.
         triplet_affine: If given, batches also hold ``"affine_image"`` and ``"restyled_image"``.
@@ -68,7 +65,8 @@ class BScanBatches(SeededBatches):
             raise InputError(f"unknown stream {', '.join(unknown)}; choose from {', '.join(pools)}")
         self.draws = []
         for name, count in streams.items():
-            chances = self.weights * (pools[name] if pools[name].any() else pools["labelled"])
+            pool = next(pools[n] for n in (name, "labelled", "unlabelled") if pools[n].any())
+            chances = self.weights * pool
             self.draws.append((count, chances / chances.sum()))
 
     def __getitem__(self, index: int) -> dict[str, Tensor]:
@@ -76,17 +74,17 @@ class BScanBatches(SeededBatches):
         chosen = [rng.choice(len(chances), count, p=chances) for count, chances in self.draws]
         return default_collate([self._sample(*self.bscans[i]) for i in np.concatenate(chosen)])
 
-    def _sample(self, case: PreparedCase, bscan: int) -> dict[str, np.ndarray]:
+    def _sample(self, case: PreparedCase, bscan: int) -> dict[str, Tensor]:
         lesions, graded = case.lesions[bscan], case.lesions_graded[bscan]
-        sample = self.transform(
-            {
-                "image": case.image[bscan][None] / np.float32(255),
-                "rows": np.array(case.rows[bscan]),
-                "lesions": lesions / np.float32(255),
-                "graded": graded,
-                "incomplete": ~graded & lesions.any(axis=(1, 2)),
-            }
-        )
+        arrays = {
+            "image": case.image[bscan][None] / np.float32(255),
+            "rows": np.array(case.rows[bscan]),
+            "limits": np.array(case.limits[bscan]),
+            "lesions": lesions / np.float32(255),
+            "graded": graded,
+            "incomplete": ~graded & lesions.any(axis=(1, 2)),
+        }
+        sample = self.transform({key: torch.from_numpy(array) for key, array in arrays.items()})
         if self.triplet_affine is None:
             return {**sample, "image": self._restyled(sample["image"])}
         original = sample["image"].clip(0, 1)

@@ -1,6 +1,5 @@
 """A scan with one grader's labels, as training and evaluation see it."""
 
-import logging
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -8,18 +7,17 @@ from itertools import chain
 from pathlib import Path
 
 import numpy as np
+from skimage.morphology import remove_small_objects
 
 from monai_ext.errors import InputError
-from monai_ext.io.boundary_files import read_boundaries
+from monai_ext.io.boundary_files import boundary_names, read_boundaries
 from monai_ext.io.discovery import find_scans
 from monai_ext.io.duke_labels import read_duke_annotation
 from monai_ext.io.label_maps import read_label_map
 from monai_ext.io.reading import read_scan
 from monai_ext.io.source import ScanSource
-from monai_ext.schemes import DUKE_BOUNDARIES, LAYERS, LESION_UNIONS
+from monai_ext.schemes import BOUNDARY_NAMES, DUKE_BOUNDARIES, LAYERS
 from monai_ext.volume import Annotation, LesionGrading, Scan, unite
-
-logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,6 +43,11 @@ class Case(ABC):
         """The lesion classes that it has labels for, and `LAYERS`, told without reading it."""
 
     @property
+    def graded_boundaries(self) -> Sequence[str]:
+        """The boundaries that it has labels for, told without reading the scan."""
+        return BOUNDARY_NAMES if LAYERS in self.graded_parts else ()
+
+    @property
     def files(self) -> Sequence[Path]:
         """The files whose change makes a prepared copy stale."""
         return ()
@@ -61,11 +64,13 @@ class MaskFile:
     Attributes:
         values: The class's values in the file; by default all but 0.
         bscans: The zero-based B-scans that were graded; by default all.
+        smallest_px: Smaller patches are something else, and are left out.
     """
 
     path: Path
     values: Sequence[int] | None = None
     bscans: Sequence[int] | None = None
+    smallest_px: int = 0
 
     def read(self, scan: Scan) -> LesionGrading:
         labels = read_label_map(self.path, scan.geometry)
@@ -79,6 +84,8 @@ class MaskFile:
                 "say in the data list which of them mark this class"
             )
         mask = labels > 0 if self.values is None else np.isin(labels, self.values)
+        if self.smallest_px:
+            mask = remove_small_objects(mask, max_size=self.smallest_px - 1)
         return LesionGrading(mask, _graded_bscans(self.path, self.bscans, scan))
 
 
@@ -89,16 +96,22 @@ class BoundaryFile:
     Attributes:
         names: The boundaries of a layer map, shallowest first.
         bscans: The zero-based B-scans that were graded; by default all that have rows.
+        ignored: Boundaries that the file draws elsewhere than we mean them.
     """
 
     path: Path
     names: Sequence[str] = DUKE_BOUNDARIES
     bscans: Sequence[int] | None = None
+    ignored: Sequence[str] = ()
+
+    @property
+    def graded_names(self) -> list[str]:
+        return [name for name in boundary_names(self.path, self.names) if name not in self.ignored]
 
     def read(self, scan: Scan) -> dict[str, np.ndarray]:
         graded = _graded_bscans(self.path, self.bscans, scan)
         boundaries = read_boundaries(self.path, scan, self.names)
-        return {name: np.where(graded, rows, np.nan) for name, rows in boundaries.items()}
+        return {name: np.where(graded, boundaries[name], np.nan) for name in self.graded_names}
 
 
 def _graded_bscans(path: Path, bscans: Sequence[int] | None, scan: Scan) -> np.ndarray:
@@ -115,7 +128,9 @@ class FileCase(Case):
     Attributes:
         series: Which series, in a file that holds several.
         incomplete: Masks that mark only part of their class; see `Annotation`.
-        absent: Classes that this eye is known not to have, wherever another class is graded.
+        absent: Classes that this eye is known not to have, wherever another class is graded, or
+            throughout if none is.
+        diagnosis: See `Annotation`.
     """
 
     scan: Path
@@ -125,6 +140,7 @@ class FileCase(Case):
     lesions: Mapping[str, Sequence[MaskFile]] = field(default_factory=dict)
     incomplete: Mapping[str, Sequence[MaskFile]] = field(default_factory=dict)
     absent: Sequence[str] = ()
+    diagnosis: str | None = field(default=None, repr=False)
 
     @property
     def name(self) -> str:
@@ -132,7 +148,11 @@ class FileCase(Case):
 
     @property
     def graded_parts(self) -> set[str]:
-        return {*self.lesions, *([LAYERS] if self.boundaries else [])}
+        return {*self.lesions, *self.incomplete, *([LAYERS] if self.boundaries else [])}
+
+    @property
+    def graded_boundaries(self) -> Sequence[str]:
+        return self.boundaries.graded_names if self.boundaries else ()
 
     @property
     def files(self) -> Sequence[Path]:
@@ -142,10 +162,11 @@ class FileCase(Case):
     def load(self) -> tuple[Scan, Annotation]:
         scan = read_scan(self._source(), spacing_um=self.spacing_um)
         annotation = self._read_labels(scan)
-        graded = np.any([grading.graded for grading in annotation.lesions.values()], axis=0)
-        empty = LesionGrading(np.zeros_like(scan.image, dtype=bool), graded)
-        absent = dict.fromkeys(self.absent if graded.any() else (), empty)
-        return scan, replace(annotation, lesions={**annotation.lesions, **absent})
+        graded = [grading.graded for grading in annotation.lesions.values()]
+        known = np.any(graded, axis=0) if graded else np.ones(scan.image.shape[2], dtype=bool)
+        empty = LesionGrading(np.zeros_like(scan.image, dtype=bool), known)
+        lesions = {**annotation.lesions, **dict.fromkeys(self.absent, empty)}
+        return scan, replace(annotation, lesions=lesions, diagnosis=self.diagnosis)
 
     def _read_labels(self, scan: Scan) -> Annotation:
         lesions, incomplete = (
@@ -174,28 +195,12 @@ class DukeCase(FileCase):
     def graded_parts(self) -> set[str]:
         return {LAYERS, "fluid"}
 
+    @property
+    def graded_boundaries(self) -> Sequence[str]:
+        return DUKE_BOUNDARIES
+
     def _read_labels(self, scan: Scan) -> Annotation:
         return read_duke_annotation(self.scan, self.grader)
-
-
-def graded_lesions(
-    lesions: Mapping[str, Sequence[str]], cases: Sequence[Case]
-) -> dict[str, Sequence[str]]:
-    """A scheme's lesion classes without those that no case grades, which a model cannot assess.
-
-    If the cases grade only other classes, a name is probably wrong, so all stay and are refused.
-    """
-    graded = [case.graded_parts - {LAYERS} for case in cases]
-    kept = {
-        name: region
-        for name, region in lesions.items()
-        if any(name in own or set(LESION_UNIONS.get(name, [name])) <= own for own in graded)
-    }
-    if any(graded) and not kept:
-        return dict(lesions)
-    if dropped := [name for name in lesions if name not in kept]:
-        logger.warning("Nothing grades %s, so the model leaves it out", " or ".join(dropped))
-    return kept
 
 
 def check_patients_apart(training: Sequence[Case], validation: Sequence[Case]) -> None:

@@ -1,7 +1,7 @@
 """Simulated eyes as cases to train and evaluate on."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,7 +9,7 @@ from monai_ext.data.cases import Case
 from monai_ext.geometry import Spacing
 from monai_ext.schemes import LAYERS
 from monai_ext.simulator.eye import simulate_eye
-from monai_ext.volume import Annotation, Scan
+from monai_ext.volume import Annotation, LesionGrading, Scan
 
 __all__ = ["SimulatedCase", "simulate_eye", "simulated_cases"]
 
@@ -40,7 +40,14 @@ class SimulatedCase(Case):
         eye = simulate_eye(
             shape=(height, width, depth), spacing=self.spacing, lesions=lesions, seed=self.seed
         )
-        return eye.scan, eye.annotation if self.labelled else Annotation()
+        if not self.labelled:
+            return eye.scan, Annotation()
+        nothing = LesionGrading(
+            np.zeros(eye.scan.image.shape, dtype=bool), np.ones(depth, dtype=bool)
+        )
+        return eye.scan, replace(
+            eye.annotation, lesions={**eye.annotation.lesions, "drusen": nothing}
+        )
 
 
 def simulated_cases(

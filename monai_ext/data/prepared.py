@@ -2,23 +2,39 @@
 
 import hashlib
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from functools import lru_cache
+from enum import IntEnum
+from functools import lru_cache, partial
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 import torch
 from tqdm import tqdm
 
 from monai_ext import __version__
+from monai_ext.data.boundary_limits import boundary_limits
 from monai_ext.data.cases import Case
 from monai_ext.errors import InputError, writing_to
 from monai_ext.geometry import rescale_coordinates
-from monai_ext.schemes import LabelScheme
+from monai_ext.schemes import COARSE_LABELS, LabelScheme
 from monai_ext.transforms.working_grid import ToWorkingGrid, resize_bscans
-from monai_ext.volume import LesionGrading
+from monai_ext.volume import Annotation, LesionGrading
+
+# Changes when the arrays do, so that older caches are passed by.
+CACHE_FORMAT = 2
+# The RPE's outer surface lies this far above BM wherever it is attached.
+BRUCH_UM = 4.0
+
+
+class Grading(IntEnum):
+    """The most that a person graded on a B-scan."""
+
+    NOTHING = 0
+    LESIONS = 1
+    LAYERS = 2
 
 
 @lru_cache(maxsize=128)  # Each holds a file open.
@@ -45,13 +61,39 @@ class PreparedCase:
 
     @property
     def lesions(self) -> np.ndarray:
-        """``(D, K, h, w)`` uint8: each class's share of the pixel, from 0 to 255."""
+        """``(D, K, h, w)`` uint8: each class's share of the pixel, from 0 to 255.
+
+        A coarse label gives the same share to each class that the pixel may be.
+        """
         return _mapped(self.folder / "lesions.npy")
 
     @property
     def lesions_graded(self) -> np.ndarray:
         """``(D, K)`` bool. Where it is false, `lesions` is empty or incomplete."""
         return _mapped(self.folder / "lesions_graded.npy").copy()
+
+    @property
+    def limits(self) -> np.ndarray:
+        """``(D, 2, S, w)`` float32; see `boundary_limits`."""
+        return _mapped(self.folder / "limits.npy")
+
+    @property
+    def grading(self) -> np.ndarray:
+        """``(D,)``, each B-scan's `Grading`."""
+        return np.load(self.folder / "grading.npy")
+
+
+class Teacher(Protocol):
+    """Completes a prepared case's labels. Its `repr` tells it from any other teacher.
+
+    Attributes:
+        scheme: What it knows.
+    """
+
+    scheme: LabelScheme
+
+    def teach(self, case: PreparedCase, scheme: LabelScheme) -> Mapping[str, np.ndarray]:
+        """All of the case's arrays by name, for a model of `scheme`."""
 
 
 def prepare_cases(
@@ -60,6 +102,7 @@ def prepare_cases(
     scheme: LabelScheme,
     spacing_um: Sequence[float],
     cache_dir: str | Path,
+    teacher: Teacher | None = None,
 ) -> list[PreparedCase]:
     """Resample cases and match their labels to `scheme` by name, reusing unchanged ones.
 
@@ -71,10 +114,11 @@ def prepare_cases(
         raise InputError("there are no training cases; check the data list")
     prepared = []
     for case in tqdm(cases, desc="Preparing", unit="case", disable=None, leave=False):
-        key = repr((__version__, cases_hash([case]), scheme, list(spacing_um)))
-        folder = Path(cache_dir, hashlib.sha256(key.encode()).hexdigest()[:24])
-        if not folder.is_dir():
-            _store(_resample(case, scheme, ToWorkingGrid(spacing_um)), folder)
+        key = (__version__, CACHE_FORMAT, cases_hash([case]), scheme, list(spacing_um))
+        folder = _cached(cache_dir, key, partial(_resample, case, scheme, spacing_um))
+        if teacher:
+            lesson = partial(teacher.teach, PreparedCase(folder, case.weight), scheme)
+            folder = _cached(cache_dir, (key, teacher), lesson)
         prepared.append(PreparedCase(folder, case.weight))
     graded = np.any(
         [
@@ -99,9 +143,11 @@ def cases_hash(cases: Sequence[Case]) -> str:
     return hashlib.sha256(repr((list(cases), stamps)).encode()).hexdigest()
 
 
-def _resample(case: Case, scheme: LabelScheme, to_grid: ToWorkingGrid) -> dict[str, np.ndarray]:
+def _resample(
+    case: Case, scheme: LabelScheme, spacing_um: Sequence[float]
+) -> dict[str, np.ndarray]:
     scan, annotation = case.load()
-    image = to_grid.resample(scan)
+    image = ToWorkingGrid(spacing_um).resample(scan)
     depth, height, width = image.shape
     source_height, source_width, _ = scan.image.shape
 
@@ -114,24 +160,78 @@ def _resample(case: Case, scheme: LabelScheme, to_grid: ToWorkingGrid) -> dict[s
 
     lesions = np.zeros((depth, len(scheme.lesions), height, width), dtype=np.uint8)
     lesions_graded = np.zeros(lesions.shape[:2], dtype=bool)
-    for index, name in enumerate(scheme.lesions):
-        if grading := annotation.grading_of(name):
-            lesions_graded[:, index] = grading.graded
-        elif name in annotation.incomplete:
-            grading = LesionGrading(annotation.incomplete[name], np.ones(depth, dtype=bool))
-        else:
-            continue
-        for bscan in np.flatnonzero(grading.graded):
-            mask = torch.from_numpy(grading.mask[..., bscan] * np.uint8(255))
-            lesions[bscan, index] = resize_bscans(mask[None, None], (height, width))[0, 0]
-    return {"image": image, "rows": rows, "lesions": lesions, "lesions_graded": lesions_graded}
+    marks: list[dict[str, np.ndarray]] = [{} for _ in range(depth)]
+    for label, (mask, graded), complete in _labels(annotation, scheme):
+        classes = [scheme.lesion_labels[name] - 1 for name in scheme.classes_in(label)]
+        lesions_graded[:, classes] |= graded[:, None] & complete
+        for bscan in np.flatnonzero(graded & mask.any(axis=(0, 1))):
+            full = torch.from_numpy(mask[..., bscan] * np.uint8(255))
+            share = resize_bscans(full[None, None], (height, width))[0, 0].numpy()
+            marks[bscan][label] = share > 127
+            # Finer labels come later and overrule, keeping the larger share.
+            share = np.maximum(share, lesions[bscan, classes].max(axis=0) * (share > 0))
+            lesions[bscan] *= ~marks[bscan][label]
+            lesions[bscan, classes] = np.where(share > 0, share, lesions[bscan, classes])
+
+    limits = np.full((depth, 2, *rows.shape[1:]), np.nan, dtype=np.float32)
+    for bscan in np.flatnonzero([bool(marked and scheme.boundaries) for marked in marks]):
+        limits[bscan] = boundary_limits(marks[bscan], scheme, spacing_um[0])
+    _attach_rpe(rows, lesions, lesions_graded, scheme, spacing_um[0])
+    grading = np.select(
+        [np.isfinite(rows).any(axis=(1, 2)), lesions_graded.any(axis=1) | list(map(bool, marks))],
+        [Grading.LAYERS, Grading.LESIONS],
+    )
+    return {
+        "image": image,
+        "rows": rows,
+        "limits": limits,
+        "lesions": lesions,
+        "lesions_graded": lesions_graded,
+        "grading": grading,
+    }
 
 
-def _store(arrays: dict[str, np.ndarray], folder: Path) -> None:
+def _labels(annotation: Annotation, scheme: LabelScheme) -> list[tuple[str, LesionGrading, bool]]:
+    """Each label that concerns the scheme, coarsest first, and whether it marks all there is."""
+    # Only a model with layers can tell which class of a coarse label a pixel is.
+    names = [*scheme.lesions, *(COARSE_LABELS if scheme.boundaries else ())]
+    labels = []
+    for name in sorted(set(names), key=lambda name: (-len(scheme.classes_in(name)), name)):
+        if (
+            grading := annotation.grading_of(name)
+            if name in scheme.lesions
+            else annotation.lesions.get(name)
+        ):
+            labels.append((name, grading, True))
+        elif (mask := annotation.incomplete.get(name)) is not None:
+            labels.append((name, LesionGrading(mask, np.ones(mask.shape[2], dtype=bool)), False))
+    return [label for label in labels if scheme.classes_in(label[0])]
+
+
+def _attach_rpe(
+    rows: np.ndarray, lesions: np.ndarray, graded: np.ndarray, scheme: LabelScheme, axial_um: float
+) -> None:
+    """Put an ungraded OB-RPE on the graded BM, where no drusen or PED are known to lie between."""
+    classes = [scheme.lesion_labels[name] - 1 for name in scheme.classes_in("RPE elevation")]
+    if classes and {"OB-RPE", "BM"} <= set(scheme.boundaries):
+        outer, membrane = (rows[:, scheme.boundaries.index(name)] for name in ("OB-RPE", "BM"))
+        attached = graded[:, classes].all(axis=1)[:, None] & ~lesions[:, classes].any(axis=(1, 2))
+        np.copyto(outer, membrane - BRUCH_UM / axial_um, where=attached & np.isnan(outer))
+
+
+def _cached(
+    cache_dir: str | Path, key: object, make: Callable[[], Mapping[str, np.ndarray]]
+) -> Path:
+    """The folder of the arrays that `make` gives, which are made only once for each key."""
+    folder = Path(cache_dir, hashlib.sha256(repr(key).encode()).hexdigest()[:24])
+    if folder.is_dir():
+        return folder
+    arrays = make()
     with writing_to(folder.parent), tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-        partial = Path(scratch, "case")
-        partial.mkdir()
+        unfinished = Path(scratch, "case")
+        unfinished.mkdir()
         for name, array in arrays.items():
-            np.save(partial / f"{name}.npy", array)
+            np.save(unfinished / f"{name}.npy", array)
         with suppress(OSError):  # Another rank stored it first.
-            partial.rename(folder)
+            unfinished.rename(folder)
+    return folder

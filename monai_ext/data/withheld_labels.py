@@ -39,6 +39,10 @@ class PartlyLabelledCase(Case):
     def graded_parts(self) -> set[str]:
         return self.case.graded_parts - set(self.hidden) if self.share else set()
 
+    @property
+    def graded_boundaries(self) -> Sequence[str]:
+        return self.case.graded_boundaries if LAYERS in self.graded_parts else ()
+
     def load(self) -> tuple[Scan, Annotation]:
         scan, full = self.case.load()
         kept = self._kept_bscans(full, scan.image.shape[2])

@@ -46,13 +46,21 @@ def start_from(
     parts = {p: labels[u] for u, names in LESION_UNIONS.items() if u in labels for p in names}
     classes = [0, *((parts | labels).get(name, -1) for name in scheme.lesions)]
     if isinstance(network, SDRetinaNet) and isinstance(source.network, SDRetinaNet):
-        known = np.array([BOUNDARY_NAMES.index(name) for name in source.scheme.boundaries])
-        nearest = [np.abs(known - BOUNDARY_NAMES.index(n)).argmin() for n in scheme.boundaries]
+        known = _depth_ranks(source.scheme)
+        nearest = [np.abs(known - rank).argmin() for rank in _depth_ranks(scheme)]
         _copy_outputs(source.network, network, "boundary_head.output", nearest)
         _copy_outputs(source.network, network, "lesion_head.output", classes)
     elif isinstance(network, FluidNet) and isinstance(source.network, FluidNet):
         for old, new in zip(source.network.decoders, network.decoders, strict=False):
             _copy_outputs(old, new, "head", classes)
+
+
+def _depth_ranks(scheme: LabelScheme) -> np.ndarray:
+    """Each boundary's place among the standard ones. A user's own lies just under the last."""
+    ranks = [-1.0]
+    for name in scheme.boundaries:
+        ranks.append(BOUNDARY_NAMES.index(name) if name in BOUNDARY_NAMES else ranks[-1] + 0.1)
+    return np.array(ranks[1:])
 
 
 def _copy_outputs(source: nn.Module, target: nn.Module, head: str, origins: Sequence[int]) -> None:

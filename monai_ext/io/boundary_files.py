@@ -19,13 +19,17 @@ HCMS_COLUMN_COUNT = 11
 HCMS_COLUMNS = [0, 1, 3, 4, 5, 6, 7, 8, 9]
 
 
-def read_boundaries(path: Path, scan: Scan, names: Sequence[str]) -> dict[str, np.ndarray]:
-    """Read ``(W, D)`` rows by boundary name, NaN where ungraded.
+def boundary_names(path: Path, names: Sequence[str]) -> Sequence[str]:
+    """The boundaries in a file: `names` for a layer map, whereas other formats name their own."""
+    if path.suffix.lower() == ".npz":
+        with naming_failures(path), np.load(path) as stored:
+            return stored["names"].tolist()
+    return HCMS_BOUNDARIES if path.suffix.lower() == ".mat" else names
 
-    Args:
-        names: The boundaries of a layer map. The other formats name their own.
-    """
-    kind = path.suffix.lower()
+
+def read_boundaries(path: Path, scan: Scan, names: Sequence[str]) -> dict[str, np.ndarray]:
+    """Read ``(W, D)`` rows by boundary name, NaN where ungraded; see `boundary_names`."""
+    kind, names = path.suffix.lower(), boundary_names(path, names)
     layers = None if kind in (".npz", ".mat") else read_label_map(path, scan.geometry)
     height, width, depth = scan.image.shape
     with naming_failures(path):
@@ -36,10 +40,8 @@ def read_boundaries(path: Path, scan: Scan, names: Sequence[str]) -> dict[str, n
                     f" for its {len(names)} boundaries, not {len(layers)} and {layers.max()}"
                 )
             rows = boundaries_from_layer_map(layers, len(names))
-        elif kind == ".npz":
-            names, rows = _read_npz(path)
         else:
-            names, rows = HCMS_BOUNDARIES, _read_hcms(path, width)
+            rows = _read_npz(path) if kind == ".npz" else _read_hcms(path, width)
         LabelScheme(names)
         if rows.shape != (len(names), width, depth):
             raise InputError(
@@ -51,10 +53,9 @@ def read_boundaries(path: Path, scan: Scan, names: Sequence[str]) -> dict[str, n
     return dict(zip(names, rows.astype(np.float32), strict=True))
 
 
-def _read_npz(path: Path) -> tuple[list[str], np.ndarray]:
+def _read_npz(path: Path) -> np.ndarray:
     with np.load(path) as stored:
-        rows = np.where(stored.get("valid", True), stored["rows"], np.nan)
-        return stored["names"].tolist(), rows.swapaxes(1, 2)
+        return np.where(stored.get("valid", True), stored["rows"], np.nan).swapaxes(1, 2)
 
 
 def _read_hcms(path: Path, width: int) -> np.ndarray:

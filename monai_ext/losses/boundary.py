@@ -7,6 +7,10 @@ from torch import Tensor
 
 # Beyond this many standard deviations a Gaussian target is zero in float32.
 TARGET_REACH = 5
+# Limits come from rough outlines, so this much of a distribution always counts as within them.
+LIMITS_DOUBT = 1e-3
+# The weight of a row's distance from the limits, which pulls where the probability no longer does.
+LIMITS_PULL = 0.1
 
 
 def masked_mean(values: Tensor, valid: Tensor) -> Tensor:
@@ -38,3 +42,18 @@ def position_loss(rows: Tensor, reference: Tensor, *, squared: bool = False) -> 
     valid = reference.isfinite()
     distances = (rows - reference.where(valid, 0)).abs()
     return masked_mean(distances**2 if squared else distances, valid)
+
+
+def limits_loss(probabilities: Tensor, rows: Tensor, limits: Tensor) -> Tensor:
+    """How unlikely each boundary is to lie within its limits ``(N, 2, S, W)``, NaN where unknown.
+
+    Args:
+        probabilities: ``(N, S, H, W)``, with the expectations `rows`.
+    """
+    height = probabilities.shape[2]
+    shallowest, deepest = limits[:, 0].nan_to_num(0), limits[:, 1].nan_to_num(height)
+    depth = torch.arange(height, device=rows.device)[:, None]
+    within = (depth >= shallowest[:, :, None] - 0.5) & (depth <= deepest[:, :, None] + 0.5)
+    surprise = -(probabilities.where(within, 0).sum(dim=2) + LIMITS_DOUBT).clamp(max=1).log()
+    distance = (shallowest - rows).relu() + (rows - deepest).relu()
+    return masked_mean(surprise + LIMITS_PULL * distance, limits.isfinite().any(dim=1))

@@ -8,6 +8,8 @@ from monai_ext.losses.boundary import masked_mean
 
 # Rows and columns around an incomplete mask's marks that count as graded.
 SURROUNDINGS = (6, 3)
+# How far a class is ahead of a coarse label's others inside its own region.
+REGION_LOGITS = 4.0
 
 
 def known_pixels(marks: Tensor, graded: Tensor, incomplete: Tensor) -> Tensor:
@@ -35,18 +37,48 @@ def uncut_columns(marks: Tensor) -> Tensor:
     return marks[:, :, [0, -1]].sum(dim=(1, 2), keepdim=True) < 0.5
 
 
-def lesion_dice_loss(predicted: Tensor, reference: Tensor, valid: Tensor) -> Tensor:
+@torch.no_grad()
+def resolve_coarse_marks(
+    marks: Tensor, logits: Tensor, regions: tuple[Tensor, Tensor] | None = None
+) -> Tensor:
+    """Share out each pixel that several classes mark alike, by where it lies and by the prediction.
+
+    Args:
+        marks: ``(N, K, H, W)``.
+        logits: ``(N, K, H, W)``, without the background's.
+        regions: The rows ``(N, K, W)`` over and under each class's region.
+    """
+    if marks.shape[1] < 2:
+        return marks
+    share = marks.amax(dim=1, keepdim=True)
+    candidates = (marks == share) & (share > 0)
+    sample, row, column = (candidates.sum(dim=1, dtype=torch.uint8) > 1).nonzero(as_tuple=True)
+    pixels = sample, slice(None), row, column
+    scores = logits[pixels].where(candidates[pixels], -torch.inf)
+    if regions:
+        top, bottom = (edge[sample, :, column] for edge in regions)
+        scores += REGION_LOGITS * ((top <= row[:, None]) & (row[:, None] < bottom))
+    resolved = marks.clone()
+    resolved[pixels] = share[pixels] * scores.softmax(dim=1)
+    return resolved
+
+
+def lesion_dice_loss(
+    predicted: Tensor, reference: Tensor, valid: Tensor, *, smoothing: float = 1.0
+) -> Tensor:
     """Dice loss pooled over the batch, averaged over the classes present in its reference.
 
     Args:
         predicted: ``(N, K, H, W)``, without the background, which may hide ungraded lesions.
         reference: The same shape.
         valid: Broadcasts to that shape; true where the class was graded.
+        smoothing: In pixels. It keeps a class with only a speck in the batch from ruling the step.
     """
     predicted, reference = predicted.where(valid, 0), reference.where(valid, 0)
     pooled = (0, 2, 3)
     size = reference.sum(pooled)
-    dice = (2 * (predicted * reference).sum(pooled) + 1) / (predicted.sum(pooled) + size + 1)
+    shared = (predicted * reference).sum(pooled)
+    dice = (2 * shared + smoothing) / (predicted.sum(pooled) + size + smoothing)
     return masked_mean(1 - dice, size > 0)
 
 

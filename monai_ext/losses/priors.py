@@ -11,8 +11,6 @@ from monai_ext.topology import depth_below
 
 CURVATURE_QUANTILE = 0.999
 POSITION_EPSILON = 1e-4
-# At a lesion's thin rim, its outline has left the boundary under it.
-SMALLEST_HEIGHT_ROWS = 8
 
 
 def order_loss(rows: Tensor, valid: Tensor) -> Tensor:
@@ -53,25 +51,3 @@ def lesion_position_loss(lesions: Tensor, tops: Tensor, bottoms: Tensor, valid: 
     permitted = depth_below(tops, height).sigmoid() - depth_below(bottoms, height).sigmoid()
     penalty = -torch.log1p(-(1 - POSITION_EPSILON) * lesions * (1 - permitted))
     return masked_mean(penalty.sum(dim=1, keepdim=True), valid)
-
-
-def lesion_reach_loss(reference: Tensor, tops: Tensor, bottoms: Tensor) -> Tensor:
-    """The mean distance in rows by which graded lesion pixels lie outside their regions.
-
-    The position loss fades within ten rows of a boundary; this pulls from any distance.
-    """
-    height = reference.shape[2]
-    distance = (-depth_below(tops, height)).relu() + depth_below(bottoms, height).relu()
-    return (reference * distance).sum() / reference.sum().clamp(min=1)
-
-
-def lesion_base_loss(reference: Tensor, bottoms: Tensor) -> Tensor:
-    """The mean distance in rows from graded lesions' lowest pixels to the boundaries they rest on.
-
-    Confinement only pushes a boundary outwards, which leaves BM free to sink under drusen.
-    """
-    marked = reference > 0.5
-    rows = torch.arange(reference.shape[2], device=reference.device, dtype=torch.int16)
-    lowest = (marked * rows[:, None]).amax(dim=2)
-    whole = (marked.sum(dim=2) >= SMALLEST_HEIGHT_ROWS) & (lowest < rows[-1])
-    return masked_mean((bottoms - (lowest + 0.5)).abs(), whole)

@@ -1,6 +1,7 @@
 """SD-RetinaNet's loss terms for a batch that mixes full, partial and no labels."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 
 import numpy as np
 import torch
@@ -10,7 +11,7 @@ from torch.nn import functional
 
 from monai_ext.data.prepared import PreparedCase
 from monai_ext.geometry import rescale_coordinates
-from monai_ext.losses.boundary import boundary_kl_loss, position_loss
+from monai_ext.losses.boundary import boundary_kl_loss, limits_loss, position_loss
 from monai_ext.losses.disentanglement import (
     anatomy_triplet_loss,
     reconstruction_loss,
@@ -21,20 +22,19 @@ from monai_ext.losses.lesion import (
     known_pixels,
     lesion_dice_loss,
     partial_cross_entropy,
+    resolve_coarse_marks,
     uncut_columns,
 )
 from monai_ext.losses.priors import (
     curvature_limits,
     curvature_loss,
-    lesion_base_loss,
     lesion_position_loss,
-    lesion_reach_loss,
     order_loss,
 )
 from monai_ext.networks.sd_retinanet import Anatomy, SDRetinaNet
 from monai_ext.networks.style import ImageDecoder, Style, StyleEncoder
 from monai_ext.precision import autocast
-from monai_ext.schemes import RESTING_LESIONS, LabelScheme
+from monai_ext.schemes import LabelScheme
 from monai_ext.topology import Topology, order_boundaries
 
 Batch = Mapping[str, Tensor]
@@ -48,6 +48,7 @@ class SDObjective(nn.Module):
         cases: The training cases, whose graded boundaries set the curvature limits.
         scales: The terms' scales. Those at 0 are not computed where that would cost time.
         confine_lesions: Whether Dice also sees the lesions as the topology engine leaves them.
+        dice_smoothing: See `lesion_dice_loss`.
         sigma: The width in rows of the Gaussian boundary targets.
         curvature_span: δ, in columns of the working grid.
         lesions_may_bend: Exempt columns near graded lesions from the curvature limits, as is needed
@@ -65,6 +66,7 @@ class SDObjective(nn.Module):
         cases: Sequence[PreparedCase],
         scales: Mapping[str, float],
         confine_lesions: bool = True,
+        dice_smoothing: float = 1.0,
         sigma: float = 0.5,
         squared_position: bool = False,
         curvature_span: int = 15,
@@ -83,7 +85,8 @@ class SDObjective(nn.Module):
         self.register_buffer("curvature_limits", limits)
         self.reconstructs = any(scales.get(term) for term in DISENTANGLEMENT_TERMS)
         self.confine_lesions = confine_lesions
-        self.resting = [i for i, name in enumerate(scheme.lesions) if name in RESTING_LESIONS]
+        self.dice_smoothing = dice_smoothing
+        self.scales = scales
         self.sigma = sigma
         self.squared_position = squared_position
         self.curvature_span = curvature_span
@@ -96,8 +99,11 @@ class SDObjective(nn.Module):
         valid = known_pixels(batch["lesions"], batch["graded"], batch["incomplete"])
         valid &= batch["inside"]
         valid &= uncut_columns(batch["lesions"].where(valid, 0))
-        batch = {**batch, "lesions": batch["lesions"].where(valid, 0), "lesions_valid": valid}
         ordered = order_boundaries(anatomy.rows)
+        regions = self._regions(batch["rows"].where(batch["rows"].isfinite(), ordered))
+        logits = anatomy.lesion_logits[:, 1:]
+        lesions = resolve_coarse_marks(batch["lesions"].where(valid, 0), logits, regions)
+        batch = {**batch, "lesions": lesions, "lesions_valid": valid}
         return {
             **self._supervised_terms(batch, anatomy, ordered),
             **self._prior_terms(batch, anatomy, ordered),
@@ -108,6 +114,9 @@ class SDObjective(nn.Module):
         with autocast(image.device, enabled=self.amp):
             return self.network.anatomy(image)
 
+    def _regions(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        return rows[:, self.network.engine.tops], rows[:, self.network.engine.bottoms]
+
     def _supervised_terms(
         self, batch: Batch, anatomy: Anatomy, ordered: Tensor
     ) -> dict[str, Tensor]:
@@ -115,6 +124,10 @@ class SDObjective(nn.Module):
         if rows.isfinite().any():
             terms["kl"] = boundary_kl_loss(anatomy.log_probabilities, rows, sigma=self.sigma)
             terms["position"] = position_loss(ordered, rows, squared=self.squared_position)
+        limits = batch["limits"].where(rows.isnan()[:, None], torch.nan)
+        if (limited := limits.isfinite().flatten(1).any(dim=1)).any():
+            probabilities = anatomy.log_probabilities[limited].exp()
+            terms["limits"] = limits_loss(probabilities, anatomy.rows[limited], limits[limited])
         if valid.any():
             terms["cross_entropy"] = partial_cross_entropy(anatomy.lesion_logits, lesions, valid)
         if lesions.any():
@@ -122,7 +135,10 @@ class SDObjective(nn.Module):
             views = [anatomy.lesions]
             if self.confine_lesions:
                 views.append(self.network.engine.confine(ordered, anatomy.lesions))
-            terms["dice"] = torch.stack([lesion_dice_loss(v, lesions, valid) for v in views]).mean()
+            dice = partial(lesion_dice_loss, reference=lesions, valid=valid)
+            terms["dice"] = torch.stack(
+                [dice(v, smoothing=self.dice_smoothing) for v in views]
+            ).mean()
         return terms
 
     def _prior_terms(self, batch: Batch, anatomy: Anatomy, ordered: Tensor) -> dict[str, Tensor]:
@@ -138,15 +154,13 @@ class SDObjective(nn.Module):
                 span=self.curvature_span,
             ),
         }
-        # Where only lesions were graded, they take the prediction's place and move the layers.
-        guiding = batch["lesions_valid"] & batch["rows"].isnan().all(dim=(1, 2)).view(-1, 1, 1, 1)
-        region = ordered[:, self.network.engine.tops], ordered[:, self.network.engine.bottoms]
-        lesions = reference.where(guiding, anatomy.lesions)
-        terms["lesion_position"] = lesion_position_loss(lesions, *region, inside)
-        if (guides := reference * guiding).any():
-            terms["lesion_reach"] = lesion_reach_loss(guides, *region)
-        if (resting := guides[:, self.resting]).any():
-            terms["lesion_base"] = lesion_base_loss(resting, region[1][:, self.resting])
+        if self.scales.get("lesion_position"):
+            # Where only lesions were graded, they take the prediction's place and move the layers.
+            no_layers = batch["rows"].isnan().all(dim=(1, 2)).view(-1, 1, 1, 1)
+            lesions = reference.where(batch["lesions_valid"] & no_layers, anatomy.lesions)
+            terms["lesion_position"] = lesion_position_loss(
+                lesions, *self._regions(ordered), inside
+            )
         return terms
 
     def _disentanglement_terms(self, batch: Batch, anatomy: Anatomy) -> dict[str, Tensor]:

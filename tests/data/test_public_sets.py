@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from monai_ext.data.cases import graded_lesions
 from monai_ext.data.phantom import simulated_cases
 from monai_ext.data.prepared import prepare_cases
-from monai_ext.data.public import cirrus_cases, retouch_cases
+from monai_ext.data.public import cirrus_cases, kermany_cases, retouch_cases
 from monai_ext.data.withheld_labels import few_labels, without_labels
 from monai_ext.errors import InputError
 from monai_ext.schemes import LabelScheme
@@ -25,7 +24,7 @@ SCANS = [
 
 @pytest.fixture
 def cirrus(tmp_path):
-    lines = ["id,group,diagnosis,cyst_px,fluid_px,drusen_px"]
+    lines = ["id,group,diagnosis,cyst_px,fluid_px,drusen_px,hyperreflective_px"]
     for folder in ("images", "cyst", "fluid", "drusen"):
         (tmp_path / folder).mkdir()
     for day, (diagnosis, masks) in enumerate(SCANS):
@@ -34,7 +33,7 @@ def cirrus(tmp_path):
             mask = np.arange(48 * 64).reshape(48, 64) < pixels
             Image.fromarray(np.uint8(255 * mask)).save(tmp_path / kind / f"{day}.png")
         counts = [str(masks.get(kind, "")) for kind in ("cyst", "fluid", "drusen")]
-        lines.append(",".join([str(day), str(day), diagnosis, *counts]))
+        lines.append(",".join([str(day), str(day), diagnosis, *counts, ""]))
     (tmp_path / "index.csv").write_text("\n".join(lines))
     return tmp_path
 
@@ -49,15 +48,24 @@ def test_cirrus_trains_on_half_masks_and_not_on_doubtful_ones(cirrus):
     cases, scheme = cirrus_cases(cirrus, training=True), LabelScheme(lesions=LESIONS)
     prepared = prepare_cases(cases, scheme=scheme, spacing_um=(8, 90), cache_dir=cirrus / "cache")
     graded = [case.lesions_graded[0].tolist() for case in prepared]
-    assert graded == [[True, False], [False, True], [True, True], [False, False]]
+    assert graded == [[True, True], [False, False], [True, True], [False, False]]
     assert [case.lesions[0, 0].any() for case in prepared] == [True, True, False, False]
 
 
-def test_classes_that_nothing_grades_are_left_out_unless_names_seem_wrong():
-    graded, ungraded = simulated_cases(1), simulated_cases(1, labelled=False)
-    assert graded_lesions(LESIONS, graded + ungraded) == {"fluid": []}
-    assert graded_lesions(LESIONS, ungraded) == {}
-    assert graded_lesions({"fliud": []}, graded) == {"fliud": []}
+def test_kermany_keeps_its_test_patients_apart_and_its_outlines_coarse(tmp_path):
+    patients = {"a": "5", "b": "6", "c": ""}
+    for folder in ("images", "labels"):
+        (tmp_path / folder).mkdir()
+    for name in patients:
+        Image.fromarray(retina()[..., 0]).save(tmp_path / "images" / f"{name}.jpg")
+        outline = np.repeat(np.arange(8, dtype=np.uint8), 6 * 64).reshape(48, 64)
+        Image.fromarray(outline).save(tmp_path / "labels" / f"{name}.png")
+    rows = "".join(f"{name},{patient},CNV\n" for name, patient in patients.items())
+    (tmp_path / "index.csv").write_text(f"id,patient,diagnosis\n{rows}")
+    assert [case.name for case in kermany_cases(tmp_path)] == ["b.jpg", "c.jpg"]
+    (case,) = kermany_cases(tmp_path, test=True)
+    heights = {name: grading.mask.sum() / 64 for name, grading in case.load()[1].lesions.items()}
+    assert (case.name, heights) == ("a.jpg", {"IRF": 6, "SRF": 6, "elevation": 12})
 
 
 def test_retouch_devices_are_told_by_folder(tmp_path):
@@ -92,4 +100,4 @@ def test_labels_can_be_hidden_by_name():
     (case,) = without_labels(simulated_cases(1, shape=(48, 32, 2)), hidden=["layers", "PED"])
     annotation = case.load()[1]
     assert not annotation.boundaries
-    assert set(annotation.lesions) == case.graded_parts == {"IRF", "SRF", "SHRM"}
+    assert set(annotation.lesions) - {"drusen"} == case.graded_parts == {"IRF", "SRF", "SHRM"}

@@ -2,21 +2,24 @@ import numpy as np
 import pytest
 import torch
 
-from monai_ext.losses.boundary import boundary_kl_loss, gaussian_targets, position_loss
+from monai_ext.losses.boundary import boundary_kl_loss, gaussian_targets, limits_loss, position_loss
 from monai_ext.losses.disentanglement import (
     anatomy_triplet_loss,
     reconstruction_loss,
     style_kl_loss,
     style_triplet_loss,
 )
-from monai_ext.losses.lesion import known_pixels, lesion_dice_loss, uncut_columns
+from monai_ext.losses.lesion import (
+    known_pixels,
+    lesion_dice_loss,
+    resolve_coarse_marks,
+    uncut_columns,
+)
 from monai_ext.losses.priors import (
     curvature,
     curvature_limits,
     curvature_loss,
-    lesion_base_loss,
     lesion_position_loss,
-    lesion_reach_loss,
     order_loss,
 )
 from monai_ext.losses.weighting import SoftAdapt
@@ -80,15 +83,11 @@ def test_dice_skips_ungraded_bscans_and_absent_classes():
     assert lesion_dice_loss(predicted, reference, EVERYWHERE).item() == pytest.approx(20 / 41)
 
 
-@pytest.mark.parametrize(("loss", "row"), [("position", 28), ("reach", 2)])
-def test_a_lesion_above_its_region_lifts_the_upper_boundary(loss, row):
+def test_a_lesion_above_its_region_lifts_the_upper_boundary():
     lesion = torch.zeros(1, 1, 60, 1)
-    lesion[0, 0, row] = 1
+    lesion[0, 0, 28] = 1
     top, bottom = torch.full((1, 1, 1), 30.0, requires_grad=True), torch.full((1, 1, 1), 50.0)
-    if loss == "position":
-        lesion_position_loss(lesion, top, bottom, EVERYWHERE).backward()
-    else:
-        lesion_reach_loss(lesion, top, bottom).backward()
+    lesion_position_loss(lesion, top, bottom, EVERYWHERE).backward()
     assert top.grad.item() > 1e-3
 
 
@@ -150,13 +149,21 @@ def test_an_incomplete_mask_is_known_only_around_its_marks():
     assert known[1, 0, 14:27, 7:14].all()
 
 
-def test_a_resting_lesion_draws_the_boundary_under_it_from_both_sides():
-    drusen = torch.zeros(1, 1, 40, 4)
-    drusen[..., 10:20, :3] = 1
-    bottoms = torch.tensor([[[16.5, 19.5, 25.5, 30.0]]], requires_grad=True)
-    (loss := lesion_base_loss(drusen, bottoms)).backward()
-    assert loss.item() == 3
-    assert bottoms.grad.sign().flatten().tolist() == [-1, 0, 1, 0]
+def test_limits_draw_a_boundary_from_both_sides_and_from_afar():
+    rows = torch.tensor([[[2.0, 19.5, 35.0, 35.0]]], requires_grad=True)
+    probabilities = (-((torch.arange(40)[:, None] - rows[:, :, None]) ** 2)).softmax(dim=2)
+    limits = torch.tensor([[16, 16, 16, torch.nan], [23, 23, 23, torch.nan]]).view(1, 2, 1, 4)
+    limits_loss(probabilities, rows, limits).backward()
+    assert rows.grad.round(decimals=4).sign().flatten().tolist() == [-1, 0, 1, 0]
+
+
+def test_a_coarse_mark_goes_to_the_class_whose_region_holds_it():
+    marks = torch.zeros(1, 2, 6, 1)
+    marks[0, :, [1, 4]], marks[0, 0, 5] = 0.8, 1
+    regions = torch.tensor([[[0.0], [3]]]), torch.tensor([[[3.0], [6]]])
+    resolved = resolve_coarse_marks(marks, torch.zeros_like(marks), regions)[0, :, :, 0]
+    expected = torch.tensor([[0, 0.8, 0, 0, 0, 1], [0, 0, 0, 0, 0.8, 0]])
+    torch.testing.assert_close(resolved, expected, atol=0.02, rtol=0)
 
 
 def test_columns_whose_lesion_runs_off_the_crop_are_left_out():

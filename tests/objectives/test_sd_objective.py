@@ -10,8 +10,8 @@ from monai_ext.schemes import LabelScheme
 
 BOUNDARIES = ["ILM", "IS/OS", "BM"]
 SCHEME = LabelScheme(BOUNDARIES, {"IRF": ["ILM", "IS/OS"], "SRF": ["IS/OS", "BM"]})
-SCALES = {"reconstruction": 1}
-SUPERVISED = {"kl", "position", "dice", "cross_entropy", "lesion_reach", "lesion_base"}
+SCALES = {"reconstruction": 1, "lesion_position": 1}
+SUPERVISED = {"kl", "position", "dice", "cross_entropy", "limits"}
 UNSUPERVISED = {"order", "curvature", "lesion_position", "reconstruction", "style_kl"}
 
 
@@ -30,7 +30,10 @@ def mixed_batch():
     rows[2:] = torch.nan
     inside = torch.ones(5, 1, 40, 24, dtype=torch.bool)
     inside[:, :, :3] = False
+    limits = torch.full((5, 2, 3, 24), torch.nan)
+    limits[2, 0, 2] = 25
     return {
+        "limits": limits,
         "image": torch.rand(5, 1, 40, 24),
         "rows": rows,
         "lesions": (torch.rand(5, 2, 40, 24) > 0.9).float(),
@@ -63,7 +66,7 @@ def test_ungraded_and_padded_labels_change_no_loss_or_gradient(tmp_path, filler)
 
 def test_unlabelled_bscans_alone_train_both_heads(tmp_path):
     objective, batch = make_objective(SCHEME, tmp_path), mixed_batch()
-    batch["rows"][:], batch["graded"][:] = torch.nan, False
+    batch["rows"][:], batch["limits"][:], batch["graded"][:] = torch.nan, torch.nan, False
     batch |= {"affine_image": batch["image"].flip(3), "restyled_image": batch["image"] ** 2}
     terms, _ = terms_and_gradient(objective, batch)
     assert set(terms) == UNSUPERVISED | {"triplet"}
@@ -75,5 +78,5 @@ def test_a_scheme_may_have_no_lesions(tmp_path):
     batch = mixed_batch()
     batch |= {"lesions": batch["lesions"][:, :0], "graded": batch["graded"][:, :0]}
     terms = make_objective(LabelScheme(BOUNDARIES), tmp_path)(batch)
-    assert set(terms) == UNSUPERVISED | {"kl", "position"}
+    assert set(terms) == UNSUPERVISED | {"kl", "position", "limits"}
     assert all(term.isfinite() for term in terms.values())

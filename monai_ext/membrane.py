@@ -1,0 +1,84 @@
+"""Bruch's membrane as a stiff sheet.
+
+Under a PED or a scar the membrane often gives no signal, and column by column a network takes the
+RPE or a vessel's wall for it. But it does not bend over such short distances, so the columns in
+which it is plain tell where it runs.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.linalg import solveh_banded
+from scipy.ndimage import gaussian_filter1d
+
+# A column whose distribution has this spread counts a quarter as much as a sharp one.
+SURE_SPREAD_UM = 8.0
+# From stiff and tolerant to supple and strict: the length over which the curve is smoothed, and the
+# height above the last curve at which a column counts a quarter.
+STAGES_UM = ((400.0, np.inf), (400.0, 60.0), (250.0, 40.0), (160.0, 30.0), (110.0, 24.0))
+# Below the curve a column may lie this many times as far: a myopic eye's bowl is real, whereas a
+# hump is the RPE.
+DEPTH_TOLERANCE = 2.5
+SMALLEST_WIDTH = 5
+
+
+def fit_membrane(rows: np.ndarray, spread: np.ndarray, spacing_um: Sequence[float]) -> np.ndarray:
+    """A robust smoothing spline through each B-scan's sure columns; all are ``(D, W)`` rows."""
+    if rows.shape[1] < SMALLEST_WIDTH:
+        return rows
+    axial_um, lateral_um = spacing_um
+    curve, certainty = rows, _falling(spread * axial_um / SURE_SPREAD_UM)
+    for length_um, tolerance_um in STAGES_UM:
+        distance = np.maximum(curve - rows, (rows - curve) / DEPTH_TOLERANCE)
+        weights = certainty * _falling(distance * axial_um / tolerance_um)
+        curve = _smoothing_spline(rows, weights, length_um / lateral_um)
+    return curve.astype(rows.dtype)
+
+
+def join_bscans(curves: np.ndarray, spread: np.ndarray, spacing_um: Sequence[float]) -> np.ndarray:
+    """Where a raster's membrane ``(D, W)`` is unsure, hold it between its neighbouring B-scans'.
+
+    The eye moves between B-scans, so each neighbour is first shifted and tilted to match.
+    """
+    if len(curves) < 3 or curves.shape[1] < SMALLEST_WIDTH:
+        return curves
+    axial_um, lateral_um = spacing_um
+    certainty = _falling(spread * axial_um / SURE_SPREAD_UM)
+    own, neighbours = curves[1:-1], []
+    for side in (slice(None, -2), slice(2, None)):
+        weights = np.minimum(certainty[1:-1], certainty[side])
+        neighbours.append(curves[side] + _straight_line(own - curves[side], weights))
+    doubt = 1 - _falling(spread[1:-1] * axial_um / (2 * SURE_SPREAD_UM))
+    pull = (np.median([own, *neighbours], axis=0) - own) * doubt
+    joined = curves.copy()
+    joined[1:-1] += gaussian_filter1d(pull, STAGES_UM[-1][0] / lateral_um, axis=1, mode="nearest")
+    return joined
+
+
+def _falling(distance: np.ndarray) -> np.ndarray:
+    """Geman and McClure's weight: 1 at 0, a quarter at 1, and then falling fast."""
+    return (1 + distance.astype(float) ** 2) ** -2
+
+
+def _smoothing_spline(rows: np.ndarray, weights: np.ndarray, length: float) -> np.ndarray:
+    """Minimise the weighted squared distances plus `length`⁴ times the squared curvature."""
+    count, width = rows.shape
+    weights = weights / weights.max(axis=1, keepdims=True) + 1e-6
+    inner = np.ones(width - 2)
+    bands = np.zeros((3, width))
+    for offset, products in enumerate(([1, 4, 1], [-2, -2], [1])):
+        bands[offset, : width - offset] = np.convolve(inner, products)
+    # B-scans do not touch each other's bands, so one system solves them all.
+    system = np.tile(bands * length**4, count)
+    system[0] += weights.ravel()
+    middle = np.median(rows, axis=1, keepdims=True)
+    offsets = solveh_banded(system, (weights * (rows - middle)).ravel(), lower=True)
+    return middle + offsets.reshape(count, width)
+
+
+def _straight_line(values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The weighted least-squares line through each row of `values`."""
+    x = np.broadcast_to(np.arange(values.shape[1]), values.shape)
+    x = x - np.average(x, axis=1, weights=weights, keepdims=True)
+    slope = (weights * x * values).sum(axis=1) / (weights * x**2).sum(axis=1)
+    return np.average(values, axis=1, weights=weights, keepdims=True) + slope[:, None] * x
