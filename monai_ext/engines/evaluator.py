@@ -91,10 +91,13 @@ class CaseEvaluator(Evaluator):
 
     def _iteration(self, engine: Engine, batchdata: Any) -> list[dict[str, torch.Tensor]]:  # type: ignore[override]
         scan, annotation = batchdata.load()
-        segmentation, _ = screen(scan, self.segmenter(scan))
+        segmentation, quality = screen(scan, self.segmenter(scan))
         figures: dict[str, Any] = {"case": batchdata.name}
         for metric in self.metrics:
             figures |= metric.compare(segmentation, annotation, scan.geometry)
+            figures |= metric.compare_screened(
+                segmentation, annotation, quality.valid, quality.doubtful
+            )
         self.case_figures.append(figures)
         return [lesion_masks(segmentation, annotation)]
 

@@ -26,6 +26,8 @@ LIFTED = {
     "preprocessing": ("ToWorkingGridd", "spacing_um", "working_spacing_um"),
     "postprocessing": ("ToSourceGridd", "confine_lesions", "confine_lesions"),
 }
+# Later settings, at the values that give a model of 0.1.0 the results it had.
+AS_RELEASED = {"settle_outer_retina": False}
 ABSENT: Any = object()
 
 
@@ -50,6 +52,7 @@ def migrate(config: Config, *, name: str, today: Config | None) -> Config:
     if today is None or name not in _released():
         return own
     merged = _merge(_reworded(_released()[name]), own, today)
+    merged |= {key: value for key, value in AS_RELEASED.items() if key in merged}
     return merged | {key: own[key] for key in defining_settings(own) if key in merged}
 
 

@@ -22,6 +22,16 @@ class Metric(ABC):
     ) -> Figures:
         """One case's figures, over what was graded."""
 
+    def compare_screened(
+        self,
+        segmentation: Segmentation,
+        annotation: Annotation,
+        valid: np.ndarray,
+        doubtful: np.ndarray,
+    ) -> Figures:
+        """One case's figures that need the columns ``(W, D)`` that quality control marked."""
+        return {}
+
     @abstractmethod
     def summarise(self, cases: CaseFigures) -> Figures:
         """The overall figures from every case's."""

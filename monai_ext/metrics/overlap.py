@@ -23,7 +23,7 @@ class LesionOverlap(Metric):
         self, segmentation: Segmentation, annotation: Annotation, geometry: Geometry
     ) -> Figures:
         figures: Figures = {}
-        for name, labels in _scored_classes(segmentation.scheme, annotation).items():
+        for name, labels in _scored_classes(segmentation.scheme).items():
             grading = annotation.grading_of(name)
             if grading and grading.graded.any():
                 predicted = np.isin(segmentation.lesions[..., grading.graded], labels, kind="sort")
@@ -53,13 +53,13 @@ class LesionOverlap(Metric):
         return 1 - float(np.mean(dices)) if dices else 0.0
 
 
-def _scored_classes(scheme: LabelScheme, annotation: Annotation) -> dict[str, list[int]]:
-    """Each class's label, and the labels of a union that was graded in place of its parts."""
+def _scored_classes(scheme: LabelScheme) -> dict[str, list[int]]:
+    """Each class's label, and the labels of each union of the scheme's classes."""
     labels = scheme.lesion_labels
     unions = {
         name: [labels[part] for part in parts]
         for name, parts in LESION_UNIONS.items()
-        if name in annotation.lesions and set(parts) <= labels.keys()
+        if set(parts) <= labels.keys()
     }
     return unions | {name: [label] for name, label in labels.items()}
 

@@ -16,11 +16,12 @@ def conv_block(
     out_channels: int,
     kernel: tuple[int, int] = (3, 3),
     stride: tuple[int, int] = (1, 1),
+    lateral_dilation: int = 1,
 ) -> nn.Sequential:
     """Convolution, batch norm and ReLU."""
-    padding = (kernel[0] // 2, kernel[1] // 2)
+    padding, dilation = (kernel[0] // 2, kernel[1] // 2 * lateral_dilation), (1, lateral_dilation)
     return nn.Sequential(
-        nn.Conv2d(in_channels, out_channels, kernel, stride, padding, bias=False),
+        nn.Conv2d(in_channels, out_channels, kernel, stride, padding, dilation, bias=False),
         nn.BatchNorm2d(out_channels),
         nn.ReLU(inplace=True),
     )
@@ -44,6 +45,8 @@ class CompactUNet(Backbone):
     Args:
         channels: The width of each level, finest first.
         depths: The encoder's convolutions at each level, after the one that enters it.
+        context: The lateral dilations of further, residual convolutions at the coarsest level. They
+            let BM under a wide PED be placed from the retina on both sides of it.
     """
 
     def __init__(
@@ -51,6 +54,7 @@ class CompactUNet(Backbone):
         *,
         channels: Sequence[int] = (32, 48, 64, 96, 128),
         depths: Sequence[int] = (0, 1, 2, 2, 2),
+        context: Sequence[int] = (),
     ) -> None:
         super().__init__()
         self.out_channels = channels[0]
@@ -62,6 +66,9 @@ class CompactUNet(Backbone):
             nn.Sequential(entry, *(conv_block(width, width) for _ in range(depth)))
             for entry, width, depth in zip(entries, channels, depths, strict=True)
         )
+        self.context = nn.ModuleList(
+            conv_block(channels[-1], channels[-1], lateral_dilation=step) for step in context
+        )
         upwards = list(pairwise(reversed(channels)))
         self.narrow = nn.ModuleList(nn.Conv2d(coarse, fine, 1) for coarse, fine in upwards)
         self.decoder = nn.ModuleList(conv_block(fine, fine) for _, fine in upwards)
@@ -72,6 +79,8 @@ class CompactUNet(Backbone):
             features = level(features)
             skips.append(features)
         skips.pop()
+        for widen in self.context:
+            features = features + widen(features)
         for narrow, decode in zip(self.narrow, self.decoder):  # noqa: B905 (TorchScript)
             upsampled = functional.interpolate(narrow(features), scale_factor=2.0)
             features = decode(upsampled.add_(skips.pop()))
