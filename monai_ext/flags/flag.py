@@ -19,13 +19,15 @@ class Remedy(NamedTuple):
     purpose: str
     options: str = ""
 
-    def sentence(self, data: Mapping[str, Any], folder: Folder | None) -> str:
-        """Say what to run for the result in `folder`."""
-        purpose, options = (text.format_map(data) for text in self)
+    def command(self, data: Mapping[str, Any], folder: Folder | None) -> str:
+        """What to run for the result in `folder`."""
         target = "RESULT" if folder is None else _as_argument(str(folder))
-        command = f"retinaseg measure {target} {options}".rstrip()
+        return f"retinaseg measure {target} {self.options.format_map(data)}".rstrip()
+
+    def sentence(self, data: Mapping[str, Any], folder: Folder | None) -> str:
+        """The `command` in backticks, with what it is for and where to run it."""
         where = " in the output folder" if isinstance(folder, str) else ""
-        return f"To {purpose}, run `{command}`{where}."
+        return f"To {self.purpose.format_map(data)}, run `{self.command(data, folder)}`{where}."
 
 
 @dataclass(frozen=True)

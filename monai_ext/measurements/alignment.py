@@ -36,6 +36,7 @@ def align(baseline: Maps, later: Maps) -> tuple[Alignment | None, bool | None]:
         return None, None
     stated = {one.first_bscan for one in geometries} == {"superior", "inferior"}
     match, reverse = _match(baseline, later, stated) or (None, stated)
+    one_eye = True if match else False if _telling(baseline) and _telling(later) else None
     old, new = baseline.layout, later.layout
     foveas = baseline.fovea, later.fovea
     basis: Literal["vessels", "fovea", "middle"]
@@ -50,10 +51,6 @@ def align(baseline: Maps, later: Maps) -> tuple[Alignment | None, bool | None]:
     elif _alike(baseline, later):
         anchors_um, basis = (_picture_middle_um(baseline), _picture_middle_um(later)), "middle"
     else:
-        basis, anchors_um = "middle", ()
-
-    one_eye = True if match else False if _telling(baseline) and _telling(later) else None
-    if not anchors_um:
         return None, one_eye
     axes = zip(old, new, *anchors_um, (1, -1 if reverse else 1), strict=True)
     return Alignment(EnFace(*(_place(*axis) for axis in axes)), basis), one_eye

@@ -136,7 +136,8 @@ def _over_shared_retina(
 ) -> tuple[Figures, Figures]:
     """Measure both visits again, each on its own columns, over the fundus that both measured."""
     visits, grids = (baseline, later), [baseline.layout, later.layout, placed]
-    if not np.array_equal(*(np.sort(grid.bscans.centres_um).round() for grid in grids[::2])):
+    ours_um, theirs_um = baseline.layout.bscans.centres_um, np.sort(placed.bscans.centres_um)
+    if not np.array_equal(ours_um.round(), theirs_um.round()):
         grids = [grid.without_bridges() for grid in grids]
     across, along = (
         ours.overlap_um(theirs.starts_um, theirs.ends_um)

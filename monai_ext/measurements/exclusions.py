@@ -34,6 +34,11 @@ def stretches(columns: np.ndarray, share: float = WIDE) -> np.ndarray:
     return ndimage.grey_opening(columns.view(np.uint8), (size, 1)).view(bool)
 
 
+def spanned_by(columns: np.ndarray) -> np.ndarray:
+    """Each B-scan from the first of `columns` to the last."""
+    return np.logical_or.accumulate(columns) & np.logical_or.accumulate(columns[::-1])[::-1]
+
+
 def beyond_top_edge(
     image: np.ndarray, rows: np.ndarray, first_rows: np.ndarray, retina: np.ndarray
 ) -> np.ndarray:
@@ -43,7 +48,7 @@ def beyond_top_edge(
     they are far apart and clear vitreous lies between them.
     """
     touching = retina & (rows[0] < first_rows + EDGE_ROWS)
-    enclosed = np.logical_or.accumulate(touching) & np.logical_or.accumulate(touching[::-1])[::-1]
+    enclosed = spanned_by(touching)
     if not enclosed.any():
         return touching
     vitreous = np.percentile(image[::4, ::4], 20)

@@ -33,6 +33,8 @@ MIN_THICKNESS = 0.1
 MAX_SURFACE_UNCERTAINTY = 0.25
 # A column is doubtful at this multiple of the median uncertainty, held between these shares.
 DOUBT_FACTOR, DOUBT_LIMITS = 1.6, (0.02, 0.12)
+# The longest stretch within a person's line that may have stayed in place, as a share of the width.
+MAX_UNMOVED = 0.1
 # Shares of columns: of a B-scan to be reviewed, and of a scan to be flagged.
 REVIEW_SHARE, EXCLUDED_SHARE, DOUBTFUL_SHARE = 0.15, 0.05, 1 / 3
 
@@ -108,6 +110,9 @@ def assess_quality(
     redrawn[redrawn] = np.ptp(scan.image[:, redrawn], axis=0) > 0  # Nobody can trace a blank.
     if segmentation.rows is not None:
         redrawn &= segmentation.rows[-1] > segmentation.rows[0]
+    # Where a person's line happens to follow the model's for a while, they have drawn it too.
+    along = exclusions.spanned_by(redrawn) & ~stretches(~redrawn, MAX_UNMOVED)
+    redrawn |= along & seen & ~disc & ~cut_off
     valid = (valid | redrawn) & ~ungradable
     in_view = appearance.signal | (judged is None)
     seen = disc & ~redrawn | (seen | redrawn & in_view) & ~cleared | painted & in_view
@@ -158,8 +163,9 @@ def _recognise_disc_scan(
 
 
 def _between_padding(appearance: Appearance) -> slice:
-    imaged = (appearance.imaged.first < appearance.imaged.stop).any(axis=1)
-    return slice(int(imaged.argmax()), len(imaged) - int(imaged[::-1].argmax()))
+    first, stop = appearance.imaged
+    ascans = np.flatnonzero((first < stop).any(axis=1))
+    return slice(int(ascans[0]), int(ascans[-1]) + 1) if ascans.size else slice(0, len(first))
 
 
 def _judge(

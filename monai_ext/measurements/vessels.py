@@ -20,6 +20,8 @@ VESSEL_SIGMAS_UM = (40.0, 250.0)
 # Contrast is capped at this multiple of its spread, so that no single feature decides.
 MAX_CONTRAST = 2.5
 PIXEL_UM = 50.0
+# Added before the logarithm, so that noise in the dark has little contrast.
+LOG_FLOOR = 10.0
 # How far the eye may have turned and fixation may have moved, and how much must then overlap.
 TURNS_DEGREES = (0, -2.5, 2.5, -5, 5, -7.5, 7.5)
 MAX_SHIFT_UM, MIN_OVERLAP = 3000.0, 0.4
@@ -77,7 +79,7 @@ def vessel_views(scan: Scan, segmentation: Segmentation) -> np.ndarray:
 
 def vessel_pattern(views: np.ndarray, known: np.ndarray, grid: EnFace) -> Pattern:
     """Keep the narrow detail of `views` ``(C, W, D)`` in their `known` columns."""
-    weighted = np.float32([*(np.log(views + 10.0) * known), known])
+    weighted = np.array([*(np.log(views + LOG_FLOOR) * known), known], dtype=np.float32)
     fine, coarse = (
         ndimage.gaussian_filter1d(weighted, sigma_um / grid.ascans.widths_um[0], axis=1, truncate=3)
         for sigma_um in VESSEL_SIGMAS_UM
@@ -86,7 +88,7 @@ def vessel_pattern(views: np.ndarray, known: np.ndarray, grid: EnFace) -> Patter
     spread = np.sqrt(np.square(contrast).sum(axis=(1, 2), keepdims=True) / max(known.sum(), 1))
     contrast = (contrast / (spread + 1e-3)).clip(-MAX_CONTRAST, MAX_CONTRAST)
     across, along = map(_to_pixels, grid)
-    return Pattern(across @ np.float32(contrast) @ along.T, across @ weighted[-1] @ along.T)
+    return Pattern(across @ contrast.astype(np.float32) @ along.T, across @ weighted[-1] @ along.T)
 
 
 def match_vessels(first: Pattern, second: Pattern) -> Match:

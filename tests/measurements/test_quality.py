@@ -181,7 +181,7 @@ def test_a_dark_scar_in_the_macula_is_not_the_disc(swollen_eye):
 
 def test_a_redrawn_boundary_leaves_no_trace_of_the_exclusion(swollen_eye):
     scan, unsure = lose_bm(swollen_eye, np.s_[50:90])
-    redrawn = columns_at(np.s_[50:90])
+    redrawn = columns_at(np.r_[50:60, 68:90])  # In between, the model was right by chance.
     corrected = replace(unsure, uncertainty_rows=unsure.uncertainty_rows * ~redrawn)
     screened, quality = screen(scan, corrected, Drawing(boundaries=redrawn))
     assert measure(scan, screened, quality=quality).to_json() == measure(*swollen_eye).to_json()

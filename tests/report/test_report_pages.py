@@ -88,6 +88,13 @@ def test_the_page_the_json_and_the_table_agree(make_visit, geometry):
     assert ("N" in re.findall(r'class="compass"[^>]*>(\w)', page)) == ("eye" not in geometry)
 
 
+def test_namesakes_are_numbered_but_keep_their_folder_in_commands(make_visit):
+    visit = make_visit("my `eye`", geometry={"eye": None})
+    text = text_of(compare([visit, visit]))
+    assert "2. my `eye`: Eye unknown. Nasal" in text
+    assert "run retinaseg measure 'my `eye`' --eye R in" in text
+
+
 def test_a_blank_scan_shows_no_number(visit):
     blank = replace(visit.scan, image=np.zeros_like(visit.scan.image))
     page = render_report("blank", blank, visit.segmentation, measure(blank, visit.segmentation))
