@@ -13,7 +13,7 @@ Value = TypeVar("Value")
 
 
 class Cache:
-    """Plain data by name. Leaving the ``with`` block keeps the entries that were asked for."""
+    """Plain data by key. Leaving the ``with`` block keeps the entries that were asked for."""
 
     def __init__(self, output_dir: Path, subject: str) -> None:
         self._path = output_dir / f".retinaseg-{subject}.json"
@@ -22,15 +22,15 @@ class Cache:
         with suppress(OSError, ValueError, LookupError, TypeError):
             self._stored = json.loads(self._path.read_bytes())[__version__]
 
-    def get(self, name: str, key: list[Any], derive: Callable[[], Value]) -> Value:
-        """The entry if it was made under the same `key`, and otherwise a new one."""
-        entry = self._stored.get(name)
-        self._used[name] = entry if entry and entry[0] == key else [key, derive()]
-        return self._used[name][1]
+    def get(self, key: str, derive: Callable[[], Value]) -> Value:
+        """The entry under `key`, which must change with all that `derive` reads."""
+        if key not in self._used:
+            self._used[key] = self._stored[key] if key in self._stored else derive()
+        return self._used[key]
 
     def __enter__(self) -> Self:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._used != self._stored:
+        if self._used.keys() != self._stored.keys():
             write_at_once(self._path, json.dumps({__version__: self._used}))

@@ -1,6 +1,5 @@
 """Each scan's change since its eye's first visit, and the jumps that deserve a look."""
 
-import re
 import zipfile
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -13,7 +12,7 @@ import numpy as np
 
 from monai_ext.cohort.cache import Cache
 from monai_ext.cohort.folder import MAPS
-from monai_ext.cohort.records import KEY_COLUMNS, Record, codes_of
+from monai_ext.cohort.records import KEY_COLUMNS, Record, codes_of, sizes_in
 from monai_ext.cohort.result import read_result
 from monai_ext.cohort.visits import FollowedEye, fittest
 from monai_ext.errors import InputError
@@ -37,7 +36,6 @@ CHANGE_COLUMNS = (
     ("scan", *KEY_COLUMNS, "baseline_scan", "days_since_baseline"),
     ("reason", "flags"),
 )
-_MEASUREMENT = re.compile(r"(?!.*_spacing_um).*_(um|nl|mm2|coverage)")
 # From one visit to the next, more than this is rare even after a first injection.
 JUMP_LIMITS = {
     "central_subfield_thickness_um": ("central thickness", 150, "µm"),
@@ -80,7 +78,7 @@ def _change(output_dir: Path, eye: FollowedEye, record: Record, cache: Cache) ->
     row = {key: record.row.get(key) for key in CHANGE_COLUMNS[0]} | {"patient": eye.patient}
 
     def withheld(flag: Flag) -> Change:
-        empty = dict.fromkeys(filter(_MEASUREMENT.fullmatch, record.row))
+        empty = dict.fromkeys(sizes_in(record.row))
         return Change(row | empty | {"reason": flag.text(record.name)}, [flag.text(record.name)])
 
     if not eye.side:
@@ -95,12 +93,13 @@ def _change(output_dir: Path, eye: FollowedEye, record: Record, cache: Cache) ->
         return withheld(BASELINE_NOT_MEASURED(scan=baseline.name))
     try:
         folders = [output_dir / one.name for one in (baseline, record)]
-        key = [baseline.files[MAPS], record.files[MAPS]]
-        numbers, flags, refuted = cache.get(record.name, key, lambda: _measure(*folders))
+        pair = f"{baseline.files[MAPS]} {record.files[MAPS]}"
+        numbers, flags, refuted = cache.get(pair, lambda: _measure(*folders))
     except (OSError, EOFError, LookupError, ValueError, zipfile.BadZipFile):
         return withheld(MAPS_MISSING)
     if refuted and record.row["review"] == "unreviewed":
         return withheld(OTHER_PATIENT)
+    flags = [] if record is baseline else flags
     notes = [DATES_CONFLICT] if eye.dates_conflict else []
     if baseline.row["weights_sha256"] != record.row["weights_sha256"]:
         notes.append(DIFFERENT_WEIGHTS)
@@ -116,13 +115,12 @@ def _measure(baseline: Path, later: Path) -> tuple[dict[str, Any], list[str], bo
     try:
         change = measure_change(*maps)
     except DifferentEyesError:
-        change, flags = measure_change(*maps, same_eye=True), [OTHER_EYE.text(later.name)]
+        change, flags = measure_change(*maps, same_eye=True), [OTHER_EYE.text()]
         with suppress(InputError):  # The scans may have been put away.
             first, second = (read_result(one).scan.examination for one in (baseline, later))
             refuted = first.is_same_patient(second) is False
-    content = change.to_json(later.name)
-    flags += content["flags"] if later != baseline else ()
-    return table_columns(content), flags, refuted
+    content = change.to_json()
+    return table_columns(content), [*flags, *content["flags"]], refuted
 
 
 def _jumps(changes: Sequence[Change]) -> Mapping[str, Change]:

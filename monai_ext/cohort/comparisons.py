@@ -11,7 +11,6 @@ from monai_ext.cohort.ledger import Ledger
 from monai_ext.cohort.result import Result, read_result
 from monai_ext.cohort.study import read_study
 from monai_ext.cohort.table import has_tables, update_tables
-from monai_ext.cohort.visits import comparisons_of
 from monai_ext.errors import InputError, writing_to
 from monai_ext.flags.results import DIFFERENT_WEIGHTS
 from monai_ext.measurements.visits import Comparison, compare_visits
@@ -23,8 +22,6 @@ logger = logging.getLogger(__name__)
 def compare_results(results: Sequence[Result], *, same_eye: bool) -> Comparison:
     """Compare each later result with the first. See `compare_visits`."""
     visits = [result.visit for result in results]
-    if len({visit.name for visit in visits}) < len(visits):
-        visits = [visit._replace(name=f"{n}. {visit.name}") for n, visit in enumerate(visits, 1)]
     if len({result.provenance.recipe.weights_sha256 for result in results}) > 1:
         visits = [
             visit._replace(measurements=visit.measurements.flagged(DIFFERENT_WEIGHTS))
@@ -42,16 +39,16 @@ def update_comparisons(output_dir: Path) -> None:
         return
     outdated = {
         first: wanted
-        for first, wanted in comparisons_of(read_study(output_dir).eyes).items()
+        for first, wanted in read_study(output_dir).comparisons().items()
         if ledger.comparisons.get(first) != wanted.key
         or not (output_dir / first / COMPARISON).is_file()
     }
     if not outdated:
         return
-    for first, (names, key) in tqdm(outdated.items(), "comparing", unit="eye", disable=None):
+    for first, (titles, key) in tqdm(outdated.items(), "comparing", unit="eye", disable=None):
         try:
-            results = [read_result(output_dir / name) for name in names]
-            page = render_comparison(compare_results(results, same_eye=True))
+            results = [read_result(output_dir / name) for name in titles]
+            page = render_comparison(compare_results(results, same_eye=True), [*titles.values()])
         except InputError as error:
             logger.warning("no comparison with %s: %s", first, error)
             continue

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
@@ -20,8 +21,7 @@ from monai_ext.measurements.columns import table_columns
 KEY_COLUMNS = ("patient", "visit", "date", "eye")
 VERSION_COLUMNS = ("retinaseg_version", "weights_sha256", "format_version")
 PLAIN_COLUMNS = ("spacing_origin", "valid_fraction", "doubtful_fraction")
-# A scan counts as measured if it has a value under one of these.
-MAIN_KEYS = ("mean_thickness_um", "lesion_volume_nl", "lesion_cross_section_mm2")
+_SIZE_COLUMN = re.compile(r"(?!.*_spacing_um|scanned_area).*_(um|nl|mm2)")
 
 
 class Record(NamedTuple):
@@ -48,13 +48,18 @@ def read_records(output_dir: Path, failures: Mapping[str, Failure]) -> list[Reco
     records = {}
     with Cache(output_dir, "results") as cache:
         for folder in files.find_results(output_dir):
-            stored = cache.get(folder.name, _stamp(folder), partial(_read, folder))
+            stored = cache.get(_stamp(folder), partial(_read, folder))
             records[folder.name] = Record(*stored)
     for name, (reason, source, series, keys) in failures.items():
         keys = keys or _keys_in(records.get(name))
         row = {"scan": name, "status": "failed", "reason": reason, **keys}
         records[name] = Record({**row, "source": source, "series": series})
     return [records[name] for name in sorted(records)]
+
+
+def sizes_in(row: Mapping[str, Any]) -> dict[str, float | None]:
+    """The cells that hold a thickness or a lesion's size."""
+    return {column: row[column] for column in filter(_SIZE_COLUMN.fullmatch, row)}
 
 
 def codes_of(flags: Iterable[str]) -> str:
@@ -67,14 +72,14 @@ def _keys_in(record: Record | None) -> dict[str, str]:
     return {key: row[key] for key in KEY_COLUMNS if row.get(key)}
 
 
-def _stamp(folder: Path) -> list[int]:
-    """The sizes and times of the files on which a record depends."""
+def _stamp(folder: Path) -> str:
+    """A folder's name, with the sizes and times of the files on which a record depends."""
     stamp = []
     for name in (files.PENDING, PROVENANCE, files.MEASUREMENTS, *files.EDITABLE_FILES):
         with suppress(OSError):
             stat = os.stat(f"{folder}/{name}")  # noqa: PTH116 (several times faster)
             stamp += [stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns]
-    return stamp
+    return f"{folder.name} {stamp}"
 
 
 def _why_not_measured(content: Mapping[str, Any]) -> str:
@@ -98,12 +103,13 @@ def _read(folder: Path) -> Record:
         row |= {**provenance.keys, "source": provenance.source, "series": provenance.series}
         content = json.loads((folder / files.MEASUREMENTS).read_bytes())
         flags, review = content["flags"], provenance.latest.review
-        measured = any(value is not None for key in MAIN_KEYS for value in content[key].values())
+        numbers = table_columns(content)
+        measured = any(value is not None for value in sizes_in(numbers).values())
         status = "rejected" if review == "rejected" else "ok" if measured else "not_measured"
         reason = "" if measured else _why_not_measured(content)
         if _saved_over(folder) and files.edited_files(folder, provenance):
             flags = [CORRECTIONS_NOT_MEASURED.text(folder.name), *flags]
-        row |= {"eye": content["eye"], **table_columns(content)}
+        row |= {"eye": content["eye"], **numbers}
         row |= {f"{axis}_spacing_um": value for axis, value in content["spacing_um"].items()}
         row |= {key: content[key] for key in (*PLAIN_COLUMNS, *VERSION_COLUMNS)}
         row |= {"status": status, "reason": reason, "review": review, "flags": codes_of(flags)}

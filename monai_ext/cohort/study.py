@@ -2,12 +2,14 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from monai_ext.cohort.changes import Change, measure_changes
 from monai_ext.cohort.folder import write_lock
 from monai_ext.cohort.ledger import Ledger
+from monai_ext.cohort.provenance import json_sha256
 from monai_ext.cohort.records import Record, codes_of, read_records
-from monai_ext.cohort.visits import FollowedEye, followed_eyes
+from monai_ext.cohort.visits import FollowedEye, fittest, followed_eyes
 from monai_ext.flags.measurements import FOVEA_NOT_FOUND, FOVEA_UNCERTAIN, LESIONS_WITHHELD
 from monai_ext.flags.results import (
     CORRECTIONS_NOT_MEASURED,
@@ -30,6 +32,15 @@ DOUBT_BY_FLAG = {
     FOVEA_UNCERTAIN.code: 0.25,
 }
 DOUBT_PER_JUMP_LIMIT = 0.25
+# More visits do not fit side by side, and each new one would cost more than the last.
+MAX_COMPARED = 6
+
+
+class Compared(NamedTuple):
+    """The title of each scan in a comparison by its name, and a hash of all that it shows."""
+
+    titles: dict[str, str]
+    key: str
 
 
 @dataclass(frozen=True)
@@ -66,6 +77,19 @@ class Study:
         doubt += DOUBT_PER_JUMP_LIMIT * change.jump if change else 0
         return doubt + row["doubtful_fraction"] + 1 - row["valid_fraction"]
 
+    def comparisons(self) -> dict[str, Compared]:
+        """By its baseline, what each eye's comparison shows: that and the latest visits."""
+        comparisons = {}
+        for eye in self.eyes:
+            first, *later = map(fittest, eye.visits)
+            later = [record for record in later if not self.changes[record.name].row.get("reason")]
+            if later:
+                shown = [first, *later[1 - MAX_COMPARED :]]
+                titles = {record.name: _title(record) for record in shown}
+                key = json_sha256([titles, [record.files for record in shown]])
+                comparisons[first.name] = Compared(titles, key)
+        return comparisons
+
     def most_doubtful_first(self) -> list[Record]:
         """With the scans that a person has reviewed at the end."""
 
@@ -73,6 +97,11 @@ class Study:
             return record.row.get("review", "unreviewed") != "unreviewed", -self.doubt_of(record)
 
         return sorted(self.records, key=rank)
+
+
+def _title(record: Record) -> str:
+    patient, *when = (record.row[key] for key in ("patient", "visit", "date"))
+    return ", ".join([patient, *([*filter(None, when)] or [record.name])])
 
 
 def read_study(output_dir: Path) -> Study:

@@ -14,7 +14,6 @@ from monai_ext.cohort.ledger import CHANGES, INDEX, LEDGER, PASSED_OVER, TABLE, 
 from monai_ext.cohort.records import KEY_COLUMNS, VERSION_COLUMNS
 from monai_ext.cohort.study import Study
 from monai_ext.cohort.study_page import render_study
-from monai_ext.cohort.visits import comparisons_of
 from monai_ext.errors import writing_to
 
 FIRST_COLUMNS = ("scan", "status", "reason")
@@ -55,7 +54,7 @@ def updating_tables(output_dir: Path) -> Iterator[Ledger]:
             PASSED_OVER: as_csv(others) if ledger.passed_over else None,
         }
         tables = [name for name, text in texts.items() if text]
-        current = {first: shown.key for first, shown in comparisons_of(study.eyes).items()}
+        current = {first: shown.key for first, shown in study.comparisons().items()}
         for name in [name for name, key in ledger.comparisons.items() if current.get(name) != key]:
             del ledger.comparisons[name]
             texts[f"{name}/{COMPARISON}"] = None

@@ -5,12 +5,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from monai_ext.cohort.provenance import json_sha256
 from monai_ext.cohort.records import Record
 from monai_ext.io.tables import patient_key
 
-# More do not fit side by side, and a new visit would cost more with each that an eye has had.
-MAX_COMPARED = 6
 DAYS_BY_UNIT = {"d": 1, "w": 7, "m": 30.4, "y": 365.25}
 _FIRST_VISITS = {"screening": -1, "scr": -1, "baseline": 0, "bl": 0}
 _NUMBERED = re.compile(r"(\D*?)\W*(\d+(?:\.\d+)?)\W*(\D*)")
@@ -37,13 +34,6 @@ class FollowedEye(NamedTuple):
         return [record for visit in self.visits for record in visit]
 
 
-class Compared(NamedTuple):
-    """The scans in a comparison, and a hash of their results."""
-
-    names: list[str]
-    key: str
-
-
 def followed_eyes(records: Sequence[Record], listed: Sequence[str]) -> list[FollowedEye]:
     """Group the scans that have a patient.
 
@@ -56,18 +46,6 @@ def followed_eyes(records: Sequence[Record], listed: Sequence[str]) -> list[Foll
         if patient := record.row.get("patient"):
             groups[patient_key(patient), record.row.get("eye") or ""].append(record)
     return [_in_order(side, groups[patient, side]) for patient, side in sorted(groups)]
-
-
-def comparisons_of(eyes: Sequence[FollowedEye]) -> dict[str, Compared]:
-    """By the name of its baseline, what each eye's comparison shows: that and the latest visits."""
-    comparisons = {}
-    for eye in eyes:
-        first, *later = map(fittest, eye.visits)
-        later = [record for record in later if record.row["status"] == "ok"][1 - MAX_COMPARED :]
-        if eye.side and first.row["status"] == "ok" and later:
-            shown = {record.name: record.files for record in (first, *later)}
-            comparisons[first.name] = Compared(list(shown), json_sha256(shown))
-    return comparisons
 
 
 def fittest(visit: Sequence[Record], *, like: Record | None = None) -> Record:

@@ -1,19 +1,21 @@
-import json
 import random
-import re
 
 import pandas as pd
+import pydicom
 import pytest
 
 from monai_ext import load_result, remeasure
 from monai_ext.cohort.corrections import save_correction
 from monai_ext.cohort.records import Record
 from monai_ext.cohort.result import read_result
-from monai_ext.cohort.study import read_study
 from monai_ext.cohort.visits import followed_eyes
 from monai_ext.errors import InputError
-from tests.cohort.fakes import Swelling, edit, write_scan, write_study
+from monai_ext.measurements.change import DifferentEyesError, measure_change
+from monai_ext.measurements.thickness import RETINA
+from tests.cohort.fakes import Swelling, edit, small_eye, write_scan, write_study
+from tests.io.oct_files import write_dicom
 
+SPACINGS = "axial_um,lateral_um,bscan_um"
 CENTRAL = "central_subfield_thickness_um"
 
 
@@ -93,34 +95,67 @@ def test_a_row_overrules_its_file_and_is_mended_without_segmenting(cohort):
     assert load_result(cohort.out / "a").scan.geometry.spacing == (8, 50, 400)
 
 
-def test_a_jump_rises_in_the_list_until_it_is_reviewed(cohort):
-    marks = dict(zip("abcd", (0, 1, 20, 1), strict=True))
-    rows = [(name, mark, f"P,{n},,R") for n, (name, mark) in enumerate(marks.items())]
+def test_the_page_lists_a_jump_first_and_leads_to_each_eyes_comparison(cohort, browser):
+    def find(selector):
+        return browser.find_elements("css selector", selector)
+
+    def listed():
+        return [row.text.split()[0] for row in find("#scan-list tbody tr")]
+
+    patient, marks = "</script><b>P/1", {"a": 0, "b #1": 1, "c": 20, "d": 2}
+    rows = [(name, mark, f"{patient},{n},,R") for n, (name, mark) in enumerate(marks.items())]
     cohort.run(manifest=write_study(cohort.scans, rows), segmenter=Swelling())
-    assert ["implausible_jump" in str(flags) for flags in changes_of(cohort)["flags"]] == [
-        0,
-        0,
-        1,
-        0,
-    ]
-    assert read_study(cohort.out).most_doubtful_first()[0].name == "c"
+    jumps = changes_of(cohort)["flags"].fillna("").str.contains("implausible_jump")
+    assert list(jumps) == [False, False, True, False]
+    remeasure(cohort.out / "a")
+
+    browser.get((cohort.out / "index.html").as_uri())
+    assert listed()[0] == "c"
+    assert f"{float(cohort.table()['c'][CENTRAL]):.0f}\n+160" in find("#scan-list tbody tr")[0].text
+    assert all(image.get_property("naturalWidth") for image in find("img"))
+    find("th.number button")[0].click()
+    assert listed() == ["c", "d", "b", "a"]
+    find("#search")[0].send_keys("JUMP")
+    assert listed() == ["c"]
+    browser.find_element("link text", patient).click()
+    browser.refresh()
+    assert len(find(".eye figure:first-child circle")) == 4
+    browser.find_element("link text", "Compare visits").click()
+    assert f"{patient}, 3" in find("main")[0].text
+    assert browser.get_log("browser") == []
+
     save_correction(read_result(cohort.out / "c"), review="accepted")
-    assert read_study(cohort.out).most_doubtful_first()[-1].name == "c"
+    browser.get((cohort.out / "index.html").as_uri())
+    assert listed()[-1] == "c"
+    assert not (cohort.out / "a" / "comparison.html").exists()
 
 
-def test_an_eyes_comparison_is_linked_only_while_it_is_current(cohort):
-    def linked():
-        page = (cohort.out / "index.html").read_text(encoding="utf-8")
-        return json.loads(re.search(r'id="study">(.*?)</script>', page)[1])["eyes"][0]["comparison"]
+def test_a_change_is_withheld_if_both_vessels_and_headers_say_another_patient(cohort, monkeypatch):
+    def other_vessels(*maps, same_eye=False):
+        if (
+            not same_eye
+            and maps[1].thickness_um[RETINA].mean() > maps[0].thickness_um[RETINA].mean()
+        ):
+            raise DifferentEyesError
+        return measure_change(*maps, same_eye=True)
 
-    manifest = write_study(cohort.scans, [("a", 0, "P,week 0,,R"), ("b", 0, "P,week 4,,R")])
-    cohort.run(manifest=manifest, report=True)
-    page = cohort.out / "a" / "comparison.html"
-    assert (linked(), page.exists()) == ("a", True)
-    save_correction(read_result(cohort.out / "b"), review="accepted")
-    assert (linked(), page.exists()) == (None, False)
-    remeasure(cohort.out / "b")
-    assert (linked(), page.exists()) == ("a", True)
+    monkeypatch.setattr("monai_ext.cohort.changes.measure_change", other_vessels)
+    for mark, patient_id in enumerate(["H1", "H1", "H2"]):
+        image = small_eye().scan.image.copy()
+        image[0, 0, 0] = mark
+        write_dicom(path := cohort.scans / f"{mark}.dcm", image)
+        header = pydicom.dcmread(path)
+        header.PatientID = patient_id
+        header.save_as(path)
+    rows = "".join(f"{mark}.dcm,P,R,8,50,400\n" for mark in range(3))
+    (manifest := cohort.scans / "study.csv").write_text(f"scan,patient,eye,{SPACINGS}\n{rows}")
+    cohort.run(manifest=manifest, segmenter=Swelling())
+    _, doubted, refuted = cohort.table("changes.csv").values()
+    assert (doubted["flags"].split()[0], bool(doubted[CENTRAL])) == ("other_eye", True)
+    assert (refuted["flags"], refuted[CENTRAL]) == ("other_patient", "")
+    assert not any(b"H2" in text for path, text in cohort.files().items() if path.suffix == ".csv")
+    save_correction(read_result(cohort.out / "2"), review="accepted")
+    assert cohort.table("changes.csv")["2"][CENTRAL]
 
 
 @pytest.mark.parametrize(

@@ -87,7 +87,10 @@ function cardOf(eye, open) {
   const doubtful = eye.scans.filter((scan) => scan.doubt >= DOUBTFUL && scan.review !== "accepted");
   const codes = new Set(doubtful.map((scan) => scan.codes[0]).filter(Boolean));
   const title = html("h2", {}, `${eye.patient}, ${SIDES[eye.side]} `, [...codes].map(chip));
-  const link = eye.comparison && html("a", { href: fileOf(eye.comparison, "comparison.html") }, "Compare visits");
+  const link = eye.comparison
+    ? html("a", { href: fileOf(eye.comparison, "comparison.html") }, "Compare visits")
+    : eye.scans.some((scan) => scan.changes.some((text) => /\d/.test(text))) &&
+      html("small", {}, "To compare these visits, run the manifest again, with reports.");
   const visits = html("details", { open: open && "open" }, html("summary", {}, counted(eye.visits.length, "visit")));
   const expand = () => visits.children.length === 1 && visits.append(visitTable(eye));
   if (open) expand();
