@@ -66,7 +66,7 @@ def test_a_map_of_the_layers_is_no_bscan():
 
 @pytest.mark.parametrize("folder", ["kermany-outlined", "kermany-diagnosed"])
 def test_real_diseased_and_cropped_bscans_pass(real_data, folder):
-    folded_over = "CNV-x-2cd995af"
+    folded_over = "CNV-x-2cd395af"
     for path in sorted((real_data / folder / "images").iterdir()):
         bscan = np.asarray(Image.open(path).convert("L"))[..., None]
         assert (judge_appearance(bscan).fault is None) != (path.stem == folded_over), path
