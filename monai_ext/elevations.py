@@ -3,10 +3,12 @@
 import numpy as np
 from scipy import ndimage
 
-# The RPE is elevated from this distance to BM on.
-SMALLEST_LIFT_UM = 10.0
+# The RPE is elevated from the first distance to BM on, and from the second beyond doubt.
+SMALLEST_LIFT_UM, PLAIN_LIFT_UM = 10.0, 20.0
 # An elevation is a PED if, in some B-scan, the RPE stands this far off BM over this width.
-PED_LIFT_UM, PED_WIDTH_UM = 20.0, 350.0
+PED_LIFT_UM, PED_WIDTH_UM = 40.0, 350.0
+# The thinnest and the thickest that a lifted RPE is.
+RPE_THICKNESS_UM = (12.0, 32.0)
 ALONG_BSCAN = np.ones((1, 3), dtype=bool)
 
 

@@ -11,14 +11,14 @@ import numpy as np
 from scipy.linalg import solveh_banded
 from scipy.ndimage import gaussian_filter1d
 
-# A column whose distribution has this spread counts a quarter as much as a sharp one.
+# Beyond this spread, a column counts for rapidly less.
 SURE_SPREAD_UM = 8.0
 # From stiff and tolerant to supple and strict: the length over which the curve is smoothed, and the
 # height above the last curve at which a column counts a quarter.
-STAGES_UM = ((400.0, np.inf), (400.0, 60.0), (250.0, 40.0), (160.0, 30.0), (110.0, 24.0))
+STAGES_UM = ((400.0, np.inf), (400.0, 60.0), (300.0, 40.0), (180.0, 30.0), (110.0, 24.0))
 # Below the curve a column may lie this many times as far: a myopic eye's bowl is real, whereas a
 # hump is the RPE.
-DEPTH_TOLERANCE = 2.5
+DEPTH_TOLERANCE = 2.0
 SMALLEST_WIDTH = 5
 
 
@@ -27,11 +27,16 @@ def fit_membrane(rows: np.ndarray, spread: np.ndarray, spacing_um: Sequence[floa
     if rows.shape[1] < SMALLEST_WIDTH:
         return rows
     axial_um, lateral_um = spacing_um
-    curve, certainty = rows, _falling(spread * axial_um / SURE_SPREAD_UM)
+    curve, certainty = rows, _certainty(spread * axial_um)
     for length_um, tolerance_um in STAGES_UM:
         distance = np.maximum(curve - rows, (rows - curve) / DEPTH_TOLERANCE)
-        weights = certainty * _falling(distance * axial_um / tolerance_um)
-        curve = _smoothing_spline(rows, weights, length_um / lateral_um)
+        agreement = _falling(distance * axial_um / tolerance_um)
+        # A stretch is passed over only between two that agree. Beyond the last, a straight
+        # continuation would cut into the choroid of a myopic eye.
+        before = np.maximum.accumulate(agreement, axis=1)
+        after = np.maximum.accumulate(agreement[:, ::-1], axis=1)[:, ::-1]
+        agreement = np.maximum(agreement, 1 - np.minimum(before, after))
+        curve = _smoothing_spline(rows, certainty * agreement, length_um / lateral_um)
     return curve.astype(rows.dtype)
 
 
@@ -43,7 +48,7 @@ def join_bscans(curves: np.ndarray, spread: np.ndarray, spacing_um: Sequence[flo
     if len(curves) < 3 or curves.shape[1] < SMALLEST_WIDTH:
         return curves
     axial_um, lateral_um = spacing_um
-    certainty = _falling(spread * axial_um / SURE_SPREAD_UM)
+    certainty = _certainty(spread * axial_um)
     own, neighbours = curves[1:-1], []
     for side in (slice(None, -2), slice(2, None)):
         weights = np.minimum(certainty[1:-1], certainty[side])
@@ -55,6 +60,10 @@ def join_bscans(curves: np.ndarray, spread: np.ndarray, spacing_um: Sequence[flo
     return joined
 
 
+def _certainty(spread_um: np.ndarray) -> np.ndarray:
+    return (1 + (spread_um.astype(float) / SURE_SPREAD_UM) ** 2) ** -1.5
+
+
 def _falling(distance: np.ndarray) -> np.ndarray:
     """Geman and McClure's weight: 1 at 0, a quarter at 1, and then falling fast."""
     return (1 + distance.astype(float) ** 2) ** -2
@@ -63,7 +72,7 @@ def _falling(distance: np.ndarray) -> np.ndarray:
 def _smoothing_spline(rows: np.ndarray, weights: np.ndarray, length: float) -> np.ndarray:
     """Minimise the weighted squared distances plus `length`⁴ times the squared curvature."""
     count, width = rows.shape
-    weights = weights / weights.max(axis=1, keepdims=True) + 1e-6
+    weights = weights / np.quantile(weights, 0.75, axis=1, keepdims=True) + 1e-6
     inner = np.ones(width - 2)
     bands = np.zeros((3, width))
     for offset, products in enumerate(([1, 4, 1], [-2, -2], [1])):

@@ -34,7 +34,7 @@ def test_neighbours_mend_an_unsure_bscan_but_not_the_eyes_motion():
 
 
 @pytest.mark.parametrize(
-    ("width_um", "lift_um", "is_ped"), [(400, 25, True), (300, 90, False), (2000, 15, False)]
+    ("width_um", "lift_um", "is_ped"), [(400, 45, True), (300, 90, False), (2000, 30, False)]
 )
 def test_a_ped_is_wide_and_lifted(width_um, lift_um, is_ped):
     lift = np.zeros((1, 300))
@@ -44,5 +44,11 @@ def test_a_ped_is_wide_and_lifted(width_um, lift_um, is_ped):
 
 def test_the_narrow_end_of_a_ped_is_no_druse():
     lift = np.zeros((3, 200))
-    lift[0, 20:80] = lift[1, 45:55] = lift[1, 150:160] = 40
+    lift[0, 20:80] = lift[1, 45:55] = lift[1, 150:160] = 60
     assert ped_columns(lift, 10)[1, [50, 155]].tolist() == [True, False]
+
+
+def test_bm_follows_the_less_sure_flanks_of_a_deep_bowl():
+    truth = 400 - 250 * np.abs(X) ** 2.5
+    spread = 1 + 8 * np.abs(X)
+    assert np.abs(fit_membrane(truth[None], spread[None], SPACING_UM)[0] - truth).max() < 8

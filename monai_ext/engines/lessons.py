@@ -10,7 +10,7 @@ from scipy import ndimage
 
 from monai_ext.data.boundary_limits import boundary_limits
 from monai_ext.data.prepared import BRUCH_UM
-from monai_ext.elevations import PED_LIFT_UM, SMALLEST_LIFT_UM, ped_columns
+from monai_ext.elevations import PLAIN_LIFT_UM, RPE_THICKNESS_UM, SMALLEST_LIFT_UM, ped_columns
 from monai_ext.losses.lesion import known_pixels
 from monai_ext.membrane import fit_membrane
 from monai_ext.networks.decoding import locate_boundaries
@@ -27,10 +27,9 @@ LEAST_AGREEMENT = 0.05
 MEMBRANE_TOLERANCE_UM, SHORT_GAP_UM = 14.0, 450.0
 # The teacher has failed if it is sure of less than this share of the ILM, and then teaches nothing.
 LEAST_SURE_SHARE = 0.3
-# Lesion probabilities are steepened about a half, and fluid's about a higher threshold: a student
-# would learn to see it in every dark stretch of a swollen retina.
-SHARPENING, FLUID_THRESHOLD = 2.5, 0.72
-RPE_THICKNESS_UM = (12.0, 30.0)
+# Lesion probabilities are steepened about a half, or about these. Otherwise a student learns to see
+# cysts in every dark stretch of a swollen retina, and to overlook SRF.
+SHARPENING, THRESHOLDS = 2.5, {"IRF": 0.68, "SRF": 0.35}
 THINNEST_SHRM_UM = 15.0
 OUTER_RETINA = ("IB-RPE", "OB-RPE", "BM")
 
@@ -122,7 +121,8 @@ class Lesson:
         total = chances.sum(axis=0) * ((depth >= top) & (depth < bottom))
         likeliest = np.array(planes)[chances.argmax(axis=0)]
         fluid = np.isin(likeliest, self._planes("fluid"))
-        share = (SHARPENING * (total - np.where(fluid, FLUID_THRESHOLD, 0.5)) + 0.5).clip(0, 1)
+        thresholds = np.array([THRESHOLDS.get(name, 0.5) for name in self.scheme.lesions])
+        share = (SHARPENING * (total - thresholds[likeliest]) + 0.5).clip(0, 1)
         share *= ~(near | self.lesions.any(axis=0))
         # What is dark inside or under an elevation is no retinal fluid.
         raised = (~fluid & (share > 0.5)) | self.lesions[self._planes("elevation")].any(axis=0)
@@ -177,7 +177,7 @@ class Lesson:
         attached, placed = membrane - BRUCH_UM / axial_um, sure["IB-RPE"] & sure["BM"]
         outer = inner + (rows["OB-RPE"] - inner).clip(*np.divide(RPE_THICKNESS_UM, axial_um))
         lift_um = (attached - outer) * axial_um
-        plainly_lifted = placed & (lift_um > PED_LIFT_UM)
+        plainly_lifted = placed & (lift_um > PLAIN_LIFT_UM)
         elevated = raised.any(axis=0) & (lift_um > SMALLEST_LIFT_UM)
         elevated |= ((ped | drusen) & ~shrm).any(axis=0) | (plainly_lifted & (not outlined))
         rows["OB-RPE"] = np.where(elevated, np.minimum(outer, attached), attached).clip(inner)

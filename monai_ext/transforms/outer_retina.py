@@ -7,13 +7,18 @@ import numpy as np
 import torch
 from monai.config.type_definitions import KeysCollection
 from monai.transforms.transform import MapTransform
+from scipy.ndimage import binary_propagation
 from torch import Tensor
 
-from monai_ext.elevations import ped_columns
+from monai_ext.elevations import ALONG_BSCAN, PLAIN_LIFT_UM, RPE_THICKNESS_UM, ped_columns
+from monai_ext.errors import InputError
 from monai_ext.membrane import fit_membrane, join_bscans
-from monai_ext.schemes import COARSE_LABELS, LabelScheme
+from monai_ext.schemes import LabelScheme
 from monai_ext.topology import order_boundaries
 
+# From the first spread to the second, these give way to a bridge between their sure columns. The
+# others are no better for it, as they do rise and fall steeply around cysts and PEDs.
+BRIDGED, LOST_SPREAD_UM = ("ILM", "ELM", "IS/OS"), (45.0, 90.0)
 # Pixels with less probability of any lesion cannot become one, even after resizing.
 LEAST_PROBABILITY = 0.1
 # A column is elevated if its drusen and PED pixels add up to this height.
@@ -24,9 +29,11 @@ class SettleOuterRetinad(MapTransform):
     """Stiffen BM, give each lesion the class that its place permits, and part drusen from PED.
 
     It takes and returns what `DecodePredictiond` gives, and skips whatever the scheme lacks.
+    The probabilities are changed in place, as a copy would be large.
 
     Args:
         spacing_um: Of the working grid.
+        thresholds: The probability from which a pixel is of a class, if not a half.
     """
 
     def __init__(
@@ -34,66 +41,88 @@ class SettleOuterRetinad(MapTransform):
         keys: KeysCollection,
         scheme: LabelScheme,
         spacing_um: Sequence[float],
+        thresholds: Mapping[str, float] | None = None,
         allow_missing_keys: bool = False,
     ) -> None:
         super().__init__(keys, allow_missing_keys)
         self.scheme = scheme
         self.spacing_um = tuple(spacing_um)
+        by_class = [(thresholds or {}).get(name, 0.5) for name in scheme.lesions]
+        if not all(LEAST_PROBABILITY < threshold < 1 for threshold in by_class):
+            raise InputError(f"thresholds must lie between {LEAST_PROBABILITY} and 1: {thresholds}")
+        self.logit_offsets = torch.tensor([0.5, *by_class]).logit()
 
     def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
         settled = dict(data)
         for key in self.key_iterator(data):
             rows = data[f"{key}_rows"].movedim(-1, 0).float().clone()
             if "BM" in self.scheme.boundaries and f"{key}_spread" in data:
-                index = self.scheme.boundaries.index("BM")
-                spread = data[f"{key}_spread"][index].T.numpy()
-                curves = fit_membrane(rows[:, index].numpy(), spread, self.spacing_um)
-                rows[:, index] = torch.from_numpy(join_bscans(curves, spread, self.spacing_um))
+                self._steady(rows.numpy(), data[f"{key}_spread"].movedim(-1, 0).numpy())
             rows = order_boundaries(rows)
-            self._settle_lesions(data[key].movedim(-1, 0), rows)
+            if self.scheme.lesions:
+                self._settle_lesions(data[key].movedim(-1, 0), rows)
             settled[f"{key}_rows"] = rows.movedim(0, -1)
         return settled
+
+    def _steady(self, rows: np.ndarray, spread: np.ndarray) -> None:
+        """Fit BM in ``(D, S, w)``, and bridge the boundaries that are lost."""
+        index, columns = self.scheme.boundaries.index("BM"), np.arange(rows.shape[2])
+        curves = fit_membrane(rows[:, index], spread[:, index], self.spacing_um)
+        rows[:, index] = join_bscans(curves, spread[:, index], self.spacing_um)
+        doubt = np.interp(spread * self.spacing_um[0], LOST_SPREAD_UM, (0, 1))
+        lost = doubt.any(axis=2) & ~doubt.all(axis=2) & np.isin(self.scheme.boundaries, BRIDGED)
+        for bscan, boundary in np.argwhere(lost):
+            line, membrane, weights = (
+                rows[bscan, boundary],
+                rows[bscan, index],
+                doubt[bscan, boundary],
+            )
+            heights = np.interp(columns, columns[weights == 0], (membrane - line)[weights == 0])
+            line += weights * (membrane - heights - line)
 
     def _labels(self, coarse: str) -> list[int]:
         return [self.scheme.lesion_labels[name] for name in self.scheme.classes_in(coarse)]
 
     def _settle_lesions(self, lesions: Tensor, rows: Tensor) -> None:
-        """Change probabilities ``(D, 1 + K, h, w)`` in place, as a copy would be large."""
-        families = [
-            labels for name in ("fluid", "elevation") if len(labels := self._labels(name)) > 1
-        ]
-        if not families:
-            return
+        """Settle probabilities ``(D, 1 + K, h, w)``, working only on the few that matter."""
         bscan, row, column = (lesions[:, 0] < 1 - LEAST_PROBABILITY).nonzero(as_tuple=True)
         chances = lesions[bscan, :, row, column].float()
         tops, bottoms = rows[bscan, :, column].T[torch.tensor(self.scheme.lesion_regions).T]
         permitted = ((tops <= row) & (row < bottoms)).T
-        for labels in families:
+        for labels in filter(None, map(self._labels, ("fluid", "elevation"))):
             # A pool that is surely fluid must not vanish for being half IRF and half SRF.
             own = chances[:, labels]
             best = (own + permitted[:, np.subtract(labels, 1)]).argmax(dim=1, keepdim=True)
             chances[:, labels] = torch.zeros_like(own).scatter(1, best, own.sum(1, keepdim=True))
+        chances = (chances.logit(1e-4) - self.logit_offsets).sigmoid()
+        sub_rpe = self._labels("RPE elevation")
+        heights = torch.zeros(len(rows), rows.shape[2])
+        if parted := len(sub_rpe) > 1:
+            heights.index_put_((bscan, column), (chances[:, sub_rpe].sum(1) > 0.5).float(), True)
+            chances[:, sub_rpe] = 0
         lesions[bscan, :, row, column] = chances.to(lesions.dtype)
-        if len(labels := self._labels("RPE elevation")) == len(COARSE_LABELS["RPE elevation"]):
-            heights = torch.zeros(len(rows), rows.shape[2])
-            heights.index_put_((bscan, column), (chances[:, labels].sum(dim=1) > 0.5).float(), True)
-            lesions[bscan, labels[0], row, column] = lesions[bscan, labels[1], row, column] = 0
-            self._fill_elevations(
-                lesions, rows, heights * self.spacing_um[0] >= SMALLEST_ELEVATION_UM
-            )
+        if parted:
+            marked = heights * self.spacing_um[0] >= SMALLEST_ELEVATION_UM
+            self._fill_elevations(lesions, rows, marked)
 
-    def _fill_elevations(self, lesions: Tensor, rows: Tensor, elevated: Tensor) -> None:
-        """In each elevated column ``(D, w)``, fill the region of the class that the rule gives."""
+    def _fill_elevations(self, lesions: Tensor, rows: Tensor, marked: Tensor) -> None:
+        """In the `marked` columns ``(D, w)``, fill the region of the class that the rule gives."""
+        axial_um, lateral_um = self.spacing_um
         ped, drusen = self._labels("RPE elevation")
-        top, bottom = self.scheme.lesion_regions[ped - 1]
-        lift_um = (rows[:, bottom] - rows[:, top]) * self.spacing_um[0] * elevated
-        detached = torch.from_numpy(ped_columns(lift_um.numpy(), self.spacing_um[1]))
+        regions = {label: self.scheme.lesion_regions[label - 1] for label in (ped, drusen)}
+        outer, membrane = rows[:, regions[ped][0]], rows[:, regions[ped][1]]
+        # The RPE's two surfaces rise together.
+        deepest = rows[:, regions[drusen][0]] + RPE_THICKNESS_UM[1] / axial_um
+        outer[marked] = torch.minimum(outer, deepest)[marked]
+        # In a shadow the network may see no lesion, while the RPE runs on above BM.
+        lift_um = ((membrane - outer) * axial_um).numpy()
+        lifted = marked.numpy() | (lift_um >= PLAIN_LIFT_UM)
+        elevated = binary_propagation(marked.numpy(), ALONG_BSCAN, mask=lifted)
+        detached = ped_columns(lift_um * elevated, lateral_um)
         depth = torch.arange(lesions.shape[2])
-        for label, columns in ((ped, elevated & detached), (drusen, elevated & ~detached)):
-            bscan, column = columns.nonzero(as_tuple=True)
-            top, bottom = (
-                rows[bscan, i, column, None] for i in self.scheme.lesion_regions[label - 1]
-            )
+        for label, columns in ((ped, detached), (drusen, elevated & ~detached)):
+            bscan, column = torch.from_numpy(columns).nonzero(as_tuple=True)
+            top, bottom = (rows[bscan, index, column, None] for index in regions[label])
             # With a row to spare, which confinement on the scan's own grid trims exactly.
             filled = (depth >= top - 1) & (depth < bottom + 1)
             lesions[bscan, label, :, column] = filled.to(lesions.dtype)
