@@ -47,8 +47,8 @@ def cirrus_cases(
 ) -> list[Case]:
     """The B-scans of Padilla-Pantoja et al. (2022). Their fluid is the union of two masks.
 
-    In training their cysts are IRF, their drusen are drusen or PED, and in AMD their large
-    patches of fluid and of hyperreflective tissue are SRF and SHRM. Each of these masks may miss some.
+    In training their cysts are IRF and their drusen are drusen or PED. In AMD their large patches
+    of fluid are SRF, and those of hyperreflective tissue SHRM. Each of these masks may miss some.
 
     Args:
         folder: Holds ``index.csv``, ``images``, ``cyst``, ``fluid``, ``drusen`` and

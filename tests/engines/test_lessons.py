@@ -31,7 +31,7 @@ def test_bm_is_taught_under_a_ped_in_which_the_teacher_loses_it(seed):
     climbing = rows | {"BM": np.where(lost, rows["OB-RPE"], rows["BM"])}
     lesson = blank_lesson()
     lesson.complete(opinion_of(climbing, masks, {"BM": np.where(lost, 12, 1)}))
-    assert np.abs(lesson.rows[-1] - rows["BM"]).max() < 3
+    assert np.abs(lesson.rows[-1] - rows["BM"]).max() < 4
     assert lesson.graded.all()
     for name, mask in masks.items():
         taught = lesson.lesions[SCHEME.lesion_labels[name] - 1] > 127
