@@ -1,5 +1,3 @@
-import os
-import shutil
 from dataclasses import replace
 
 import numpy as np
@@ -10,27 +8,6 @@ from selenium.webdriver.common.keys import Keys
 from monai_ext.measurements.visits import compare_visits
 from monai_ext.report.comparison import render_comparison
 from monai_ext.report.page import render_report
-
-CHROMIUM, DRIVER = shutil.which("chromium"), shutil.which("chromedriver")
-pytestmark = pytest.mark.skipif(not (CHROMIUM and DRIVER), reason="needs chromium and chromedriver")
-SWITCHES = (
-    "headless disable-gpu disable-quic no-first-run disable-background-networking "
-    "disable-component-update disable-sync window-size=1240,1600"
-)
-
-
-@pytest.fixture(scope="module")
-def browser():
-    options = webdriver.ChromeOptions()
-    options.binary_location = CHROMIUM
-    for switch in SWITCHES.split():
-        options.add_argument(f"--{switch}")
-    if hasattr(os, "geteuid") and os.geteuid() == 0:
-        options.add_argument("--no-sandbox")
-    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
-    # With the driver's path given, Selenium neither downloads one nor reports usage.
-    with webdriver.Chrome(options, webdriver.ChromeService(DRIVER)) as driver:
-        yield driver
 
 
 @pytest.fixture
