@@ -95,8 +95,8 @@ def _check_graded(scheme: LabelScheme, graded: Sequence[str]) -> None:
     A model with layers needs those of Duke's boundaries that it has. It does without any lesion
     class, but if only other classes are graded, their names are probably wrong.
     """
-    parts = {part for name in graded for part in (name, *LESION_UNIONS.get(name, ()))}
-    has_masks = not set(graded) <= set(BOUNDARY_NAMES)
+    parts = {part for name in graded for part in (name, *scheme.classes_in(name))}
+    has_masks = not set(graded) <= {*BOUNDARY_NAMES, *scheme.boundaries}
     needed = [name for name in scheme.boundaries if name in DUKE_BOUNDARIES]
     if not scheme.boundaries:
         parts, needed = set(graded), list(scheme.lesions)
