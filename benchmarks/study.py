@@ -21,6 +21,7 @@ from monai_ext.cohort.corrections import save_correction
 from monai_ext.cohort.provenance import PROVENANCE, Provenance
 from monai_ext.cohort.result import read_result
 from monai_ext.cohort.table import update_tables, updating_tables
+from monai_ext.measurements.change import measure_change
 
 
 @contextmanager
@@ -53,14 +54,13 @@ def main() -> None:
     options = parser.parse_args()
     last = fill_study(**vars(options))
 
-    with timed("Tables and page, with every change measured"), updating_tables(options.output_dir):
+    with timed("Tables and page, reading every result"), updating_tables(options.output_dir):
         pass
-    (options.output_dir / ".retinaseg-results.json").unlink()
-    with timed("Tables and page, with every result read"):
-        update_tables(options.output_dir)
     with timed("Opening a result"):
         result = read_result(last)
         rows = result.visit.segmentation.rows.copy()
+    with timed("One visit's change, which equal visits need only once"):
+        measure_change(result.visit.measurements.maps, result.visit.measurements.maps)
     rows[-1, :, rows.shape[2] // 2] += 2
     with timed("Saving a correction, with its report"):
         save_correction(result, rows=rows, tables=False)

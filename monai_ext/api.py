@@ -145,7 +145,7 @@ def remeasure(
     for output_dir in {folder.parent for folder in folders}:
         update_tables(output_dir)
         if report:
-            update_comparisons(output_dir)
+            update_comparisons(output_dir, {folder.name for folder in folders})
     if any(outcome.status == "failed" for outcome in outcomes):
         raise ScansFailedError(outcomes, tabulated=False)
     return outcomes

@@ -13,7 +13,7 @@ Value = TypeVar("Value")
 
 
 class Cache:
-    """Plain data by key. Leaving the ``with`` block keeps the entries that were asked for."""
+    """Plain data by key. Leaving the ``with`` block drops the entries that were not asked for."""
 
     def __init__(self, output_dir: Path, subject: str) -> None:
         self._path = output_dir / f".retinaseg-{subject}.json"
@@ -31,6 +31,8 @@ class Cache:
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, error: type[BaseException] | None, *_: object) -> None:
+        if error:
+            self._used |= self._stored
         if self._used.keys() != self._stored.keys():
             write_at_once(self._path, json.dumps({__version__: self._used}))

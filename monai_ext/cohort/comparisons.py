@@ -1,7 +1,7 @@
 """Comparisons of stored results, and the one that a study keeps for each eye."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 
 from tqdm import tqdm
@@ -30,18 +30,24 @@ def compare_results(results: Sequence[Result], *, same_eye: bool) -> Comparison:
     return compare_visits(visits, same_eye=same_eye)
 
 
-def update_comparisons(output_dir: Path) -> None:
+def update_comparisons(output_dir: Path, names: Collection[str] | None = None) -> None:
     """Write the comparison of each eye whose visits have changed, and link it on the study's page.
 
     This reads those visits' scans, and takes the write lock only to store each page.
+
+    Args:
+        names: To write only the comparisons that show one of these scans.
     """
     if not has_tables(output_dir) or not (ledger := Ledger.read(output_dir)).listed:
         return
     outdated = {
-        first: wanted
-        for first, wanted in read_study(output_dir).comparisons().items()
-        if ledger.comparisons.get(first) != wanted.key
-        or not (output_dir / first / COMPARISON).is_file()
+        first: shown
+        for first, shown in read_study(output_dir).comparisons().items()
+        if (names is None or any(name in names for name in shown.titles))
+        and (
+            ledger.comparisons.get(first) != shown.key
+            or not (output_dir / first / COMPARISON).exists()
+        )
     }
     if not outdated:
         return

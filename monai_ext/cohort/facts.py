@@ -60,7 +60,7 @@ class ScanFacts:
 
     def said(self, occasion: Occasion, *, overrule: bool) -> Facts:
         """Each value that is given, as a `Fact`."""
-        values = dict(zip(Spacing._fields, self.spacing_um or (), strict=False))
+        values: dict[str, Any] = dict(zip(Spacing._fields, self.spacing_um or (), strict=False))
         values |= {"eye": self.eye, "first_bscan": self.first_bscan, "fovea": self.fovea}
         return {name: Fact(value, overrule, occasion) for name, value in values.items() if value}
 

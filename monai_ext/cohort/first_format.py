@@ -31,7 +31,8 @@ def read_first_labels(
     # Nothing tells a person's lesions from the model's in a map that they saved, so all count.
     painted = files.LESIONS in (*edited, *provenance.corrected_files)
     labels = Labels.of_model(Segmentation(scheme, lesions))
-    labels = replace(labels, drawing=labels.drawing._replace(lesions=lesions.any(axis=0) & painted))
+    if painted:
+        labels = replace(labels, drawing=labels.drawing._replace(lesions=lesions.max(axis=0) > 0))
     if scheme.boundaries:
         labels = _with_boundaries(labels, folder / files.BOUNDARIES, painted=painted)
     if files.LAYERS in edited:

@@ -32,6 +32,7 @@ RESULT_FILES = (
     *(DICOM_SEG, DICOM_REPORT, THUMBNAIL, REPORT, MEASUREMENTS),
 )
 EDITABLE_FILES = (BOUNDARIES, LAYERS, LESIONS)
+RUN_LOCK = ".retinaseg-run.lock"
 VERSIONS = "versions"
 # A whole save that is being moved into place. Whoever finds it finishes the move.
 PENDING = ".pending"
@@ -65,7 +66,7 @@ def write_lock(output_dir: Path) -> FileLock:
 @contextmanager
 def only_run(output_dir: Path) -> Iterator[None]:
     """Wait until no other run is naming and segmenting scans into `output_dir`."""
-    lock = FileLock(output_dir / ".retinaseg-run.lock")
+    lock = FileLock(output_dir / RUN_LOCK)
     try:
         held = lock.acquire(timeout=0)
     except Timeout:

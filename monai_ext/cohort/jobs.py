@@ -59,7 +59,7 @@ class Request:
             raise InputError(source.problem)
         scan = entry.fingerprint or fingerprint(source)
         old = files.read_provenance(folder) if files.is_result(folder) else None
-        revision = old and files.revision_of(folder, old)
+        revision = files.revision_of(folder, old) if old else None
         held = old is not None and files.holds_work(folder, old)
         keys = entry.keys if entry.keys is not None else old.keys if old else {}
         if old and not old.is_of(scan):

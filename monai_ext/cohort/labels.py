@@ -54,7 +54,7 @@ class Labels:
             lesions = confine_lesion_map(
                 segmentation.lesions, segmentation.rows, segmentation.scheme
             )
-            segmentation = _with_lesions(segmentation, lesions, moved)
+            segmentation = _with_lesions(segmentation, lesions, np.asarray(moved))
         if rejected:
             drawing = drawing._replace(ungradable=np.ones_like(drawing.ungradable))
         return screen(scan, segmentation, drawing)

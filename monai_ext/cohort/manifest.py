@@ -65,6 +65,9 @@ def read_manifest(path: Path) -> Listing:
     dates = read_dates({row.place: row.cells["date"] for row in table.rows if "date" in row.cells})
     with naming_place(str(path)):
         patients = first_spellings(filter(None, (_text(row, "patient") for row in table.rows)))
+    if patients and (unnamed := [row.place for row in table.rows if not _text(row, "patient")]):
+        more = f" and {len(unnamed) - 1} more" * (len(unnamed) > 1)
+        logger.warning("%s%s: no patient is given, so no change is taken", unnamed[0], more)
     listed: dict[tuple[str, int | None], tuple[Row, Entry]] = {}
     passed_over: list[PassedOver] = []
     for row in table.rows:

@@ -42,10 +42,11 @@ class Result:
     def visit(self) -> Visit:
         """The segmentation as it is shown, and its measurements."""
         version = self.provenance.latest
-        rejected, fovea = version.review == "rejected", version.facts.get("fovea")
+        rejected = version.review == "rejected"
+        fovea = version.facts["fovea"].value if "fovea" in version.facts else None
         with naming_file(self.folder):
             segmentation, quality = self.labels.screened(self.scan, rejected=rejected)
-            numbers = measure(self.scan, segmentation, fovea=fovea and fovea.value, quality=quality)
+            numbers = measure(self.scan, segmentation, fovea=fovea, quality=quality)
         if rejected:
             numbers = replace(numbers, flags=(REJECTED, *numbers.flags))
         elif corrected := self.labels.corrected_files:

@@ -1,8 +1,10 @@
 """Segment, measure and write a cohort of scans."""
 
+import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import nullcontext
+from math import inf
 from pathlib import Path
 from typing import Any, Literal
 
@@ -26,6 +28,9 @@ from monai_ext.inference.bundles import load_segmenter
 from monai_ext.io.naming import RESERVED
 from monai_ext.io.source import ScanSource
 from monai_ext.volume import Segmentation
+
+# A long run writes its tables this often, which also spreads the measuring of changes over it.
+TABLES_EVERY_S = 120
 
 
 class CohortRunner(Engine):
@@ -109,19 +114,21 @@ class CohortRunner(Engine):
         plan = ranks.gather(assign_folders(self.entries, self.output_dir) if first else [])[0]
         self.outcomes = []
         try:
+            self._plan, self._tables_due = plan, time.monotonic() + TABLES_EVERY_S if first else inf
             self._run_share(plan[ranks.rank :: ranks.size], show_progress=first)
             shares = ranks.gather(self.outcomes)
             done = {outcome.folder.name: outcome for share in shares for outcome in share}
             self.outcomes = [done[e.source.name] for e in plan if e.source.name in done and first]
         finally:
             if first:
-                self._write_tables(plan)
+                self._write_tables()
+                report_passed_over(self.passed_over, listed_in=self.output_dir / PASSED_OVER)
         if first and self.request.report:
-            update_comparisons(self.output_dir)
+            update_comparisons(self.output_dir, {entry.source.name for entry in plan})
 
-    def _write_tables(self, plan: Sequence[Entry]) -> None:
-        entries = {entry.source.name: entry for entry in plan}
-        in_scans = {str(path.resolve()) for entry in plan for path in entry.source.files}
+    def _write_tables(self) -> None:
+        entries = {entry.source.name: entry for entry in self._plan}
+        in_scans = {str(path.resolve()) for entry in self._plan for path in entry.source.files}
         with updating_tables(self.output_dir) as ledger:
             ledger.failures = {name: one for name, one in ledger.failures.items() if one.lasts}
             for folder, status, reason, _ in self.outcomes:
@@ -138,7 +145,6 @@ class CohortRunner(Engine):
                 if path not in in_scans and Path(path).exists()
             }
             ledger.list_in_order([name for name in entries if entries[name].keys is not None])
-        report_passed_over(self.passed_over, listed_in=self.output_dir / PASSED_OVER)
 
     def _run_share(self, entries: Sequence[Entry], *, show_progress: bool) -> None:
         if not entries:
@@ -190,3 +196,6 @@ class CohortRunner(Engine):
     def _record(self, outcome: Outcome) -> None:
         self.outcomes.append(outcome)
         self._progress.update()
+        if time.monotonic() > self._tables_due:
+            self._write_tables()
+            self._tables_due = time.monotonic() + TABLES_EVERY_S

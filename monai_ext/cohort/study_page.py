@@ -47,7 +47,9 @@ def _measures(records: Sequence[Record]) -> list[dict[str, Any]]:
     """The key numbers that any scan has."""
     rows = [record.row for record in records if record.row["status"] == "ok"]
     thickness = {"unit": "µm", "digits": 0, "colour": None}
-    measures = [{"column": CENTRAL, "title": "Central thickness", **thickness}]
+    measures: list[dict[str, Any]] = [
+        {"column": CENTRAL, "title": "Central thickness", **thickness}
+    ]
     if any(row[CENTRAL] is None for row in rows):
         measures.append({"column": MEAN, "title": "Mean thickness", **thickness})
     columns = dict.fromkeys(column for order in {*map(tuple, rows)} for column in order)

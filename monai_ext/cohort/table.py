@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from monai_ext.cohort.changes import CHANGE_COLUMNS
-from monai_ext.cohort.folder import COMPARISON, write_lock
+from monai_ext.cohort.folder import COMPARISON, RUN_LOCK, write_lock
 from monai_ext.cohort.ledger import CHANGES, INDEX, LEDGER, PASSED_OVER, TABLE, Ledger
 from monai_ext.cohort.records import KEY_COLUMNS, VERSION_COLUMNS
 from monai_ext.cohort.study import Study
@@ -29,7 +29,7 @@ def as_text(cell: str) -> str:
 
 def has_tables(output_dir: Path) -> bool:
     """Whether this is a cohort's folder, and not a place to which a result was copied."""
-    if (output_dir / LEDGER).is_file():
+    if (output_dir / LEDGER).exists() or (output_dir / RUN_LOCK).exists():
         return True
     if not (output_dir / TABLE).is_file():
         return False

@@ -62,16 +62,19 @@ def fittest(visit: Sequence[Record], *, like: Record | None = None) -> Record:
 
 def _in_order(side: str, scans: list[Record]) -> FollowedEye:
     names = [(record.row.get("visit") or "").casefold() for record in scans]
-    dates = [record.row.get("date") for record in scans]
-    counts = _counts(names)
-    as_listed = [names.index(name) if name else index for index, name in enumerate(names)]
-    times = list(zip(dates, counts or as_listed if any(names) else dates, strict=True))
+    dates = [record.row.get("date") or "" for record in scans]
+    counts, dated = _counts(names), all(dates)
+    # Scans without a visit's name are one visit only if they share a date.
+    as_listed = [names.index(name) if name or dated else n for n, name in enumerate(names)]
+    times = list(zip(dates if dated else [""] * len(scans), counts or as_listed, strict=True))
     visits = defaultdict(list)
-    for record, time in zip(scans, times if all(dates) else counts or as_listed, strict=True):
+    for record, time in zip(scans, times, strict=True):
         visits[time].append(record)
-    by_date = [count for _, count in sorted(times)] if counts and all(dates) else []
+    ranks = [rank for _, rank in sorted(visits)]
     ordered = [visits[time] for time in sorted(visits)]
-    return FollowedEye(scans[0].row["patient"], side, ordered, by_date != sorted(by_date))
+    return FollowedEye(
+        scans[0].row["patient"], side, ordered, bool(counts) and ranks != sorted(ranks)
+    )
 
 
 def _counts(names: Sequence[str]) -> list[float]:

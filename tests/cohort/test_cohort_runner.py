@@ -139,6 +139,17 @@ def test_an_interrupted_run_continues(cohort):
     assert cohort.run() == [2]
 
 
+def test_a_long_run_writes_its_table_on_the_way(cohort, monkeypatch):
+    class Watching(FakeSegmenter):
+        def __call__(self, scan):
+            if len(self.marks) == 2:
+                assert "a" in cohort.table()
+            return super().__call__(scan)
+
+    monkeypatch.setattr("monai_ext.cohort.runner.TABLES_EVERY_S", 0)
+    assert cohort.run(segmenter=Watching()) == [0, 1, 2]
+
+
 def test_output_among_the_inputs_harms_none(cohort):
     theirs = cohort.scans / "a" / "measurements.json"
     theirs.parent.mkdir()
