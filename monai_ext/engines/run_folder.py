@@ -113,13 +113,18 @@ class RunFolder:
         if checkpoint["epoch"] == trainer.state.max_epochs:
             raise InputError(f"{self.folder}: this run is complete; choose another output_dir")
         if outdated:
-            logger.warning(
-                "%s: version 0.1.0 did not record its data; assuming the same", self.folder
-            )
-        for name, part in trainer.stateful_parts.items():
-            # A gradient scaler has no state on a device that needs none.
-            if checkpoint.get(name):
-                part.load_state_dict(checkpoint[name])
+            logger.warning("%s: version 0.1.0 kept no hash of its data to check", self.folder)
+            checkpoint = {**checkpoint, "weighting": None}  # Its loss terms were others.
+        try:
+            for name, part in trainer.stateful_parts.items():
+                # A gradient scaler has no state on a device that needs none.
+                if checkpoint.get(name):
+                    part.load_state_dict(checkpoint[name])
+        except (RuntimeError, ValueError, KeyError) as error:
+            raise InputError(
+                f"{self.folder}: its checkpoint does not fit this model's {name}; repeat that "
+                "run's settings, or give the folder as initial_bundle and choose another output_dir"
+            ) from error
         self.best_error = checkpoint["best_error"]
         trainer.state.epoch = checkpoint["epoch"]
         trainer.state.iteration = checkpoint["epoch"] * trainer.state.epoch_length

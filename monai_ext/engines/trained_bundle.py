@@ -23,7 +23,7 @@ OPEN_SETTINGS = ("amp", "bundle_root", "scheme", "boundaries", "lesions")
 
 def write_bundle(folder: Path, *, source: Path, config: RunningConfig, scheme: LabelScheme) -> None:
     """Copy the configs of the bundle `source`, made to describe the model that `config` trains."""
-    model = config.model_settings(without=OPEN_SETTINGS)
+    model = config.model_settings(without=OPEN_SETTINGS, wired=True)
     model |= as_json({"lesions": dict(scheme.lesions), "imports": config.parser["imports"]})
     if scheme.boundaries:
         model["boundaries"] = list(scheme.boundaries)

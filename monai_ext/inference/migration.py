@@ -26,8 +26,9 @@ LIFTED = {
     "preprocessing": ("ToWorkingGridd", "spacing_um", "working_spacing_um"),
     "postprocessing": ("ToSourceGridd", "confine_lesions", "confine_lesions"),
 }
-# Later settings, at the values that give a model of 0.1.0 the results it had.
-AS_RELEASED = {"settle_outer_retina": False}
+# Later settings, at the values that give a model of 0.1.0 the results it had, and a run the
+# classes that its checkpoint holds.
+AS_RELEASED = {"settle_outer_retina": False, "teacher_bundle": None}
 ABSENT: Any = object()
 
 

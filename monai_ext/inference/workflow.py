@@ -79,7 +79,9 @@ class RunningConfig:
         """The value of `key` if something else has needed it already."""
         return self.parser.ref_resolver.resolved_content.get(key, otherwise)
 
-    def settings(self, keys: Iterable[str], *, without: Collection[str] = ()) -> dict[str, Any]:
+    def settings(
+        self, keys: Iterable[str], *, without: Collection[str] = (), wired: bool = False
+    ) -> dict[str, Any]:
         """Some entries and all that they refer to, with expressions replaced by their values.
 
         An expression stays as it is if its value is not plain data, or depends on `without`.
@@ -87,6 +89,7 @@ class RunningConfig:
         Args:
             keys: Of entries whose expressions have been, or may be, evaluated.
             without: Entries that are neither followed nor returned.
+            wired: Whether the expressions inside components stay too, for a config to run again.
         """
         found: dict[str, Any] = {}
         left_out = {"running_config", *without}
@@ -102,7 +105,8 @@ class RunningConfig:
             if isinstance(entry, list):
                 return [resolve(f"{key}::{index}", part) for index, part in enumerate(entry)]
             references = ReferenceResolver.find_refs_in_config(entry, key)
-            if ConfigExpression.is_expression(entry) and left_out.isdisjoint(references):
+            stays = (wired and "::" in key) or not left_out.isdisjoint(references)
+            if ConfigExpression.is_expression(entry) and not stays:
                 with suppress(TypeError):
                     return json.loads(json.dumps(self.parser.get_parsed_content(key)))
             for reference in references:
@@ -113,11 +117,13 @@ class RunningConfig:
             follow(ReferenceResolver.normalize_id(key))
         return as_json(found)
 
-    def model_settings(self, *, without: Collection[str] = ()) -> dict[str, Any]:
+    def model_settings(
+        self, *, without: Collection[str] = (), wired: bool = False
+    ) -> dict[str, Any]:
         """The `settings` that, beside the weights, decide a segmentation."""
         arguments = [name for name in self.parser["segmenter"] if name not in PER_USE]
         keys = [f"segmenter::{name}" for name in arguments]
-        return self.settings(keys, without=("device", *without))
+        return self.settings(keys, without=("device", *without), wired=wired)
 
     def model_hash(self) -> str:
         """SHA-256 of `model_settings`."""

@@ -11,7 +11,7 @@ from ignite.engine import Events
 from monai_ext.data.cases import FileCase
 from monai_ext.engines import run_folder
 from monai_ext.engines.run_identity import data_hash
-from monai_ext.inference.bundles import load_segmenter
+from monai_ext.inference.bundles import load_bundle, load_segmenter
 from tests.bundles.tiny_runs import eyes, failure, interrupt
 
 FEW = {"labelled": eyes(3, 0), "unlabelled": [], "val_cases": eyes(1, 90), "epochs": 2}
@@ -65,7 +65,9 @@ def test_a_network_configured_through_references_becomes_a_bundle(start, tmp_pat
         "working_spacing_um": "@grid",
     }
     start("run", network=network, **FEW | {"epochs": 1}).run()
-    assert json.loads((tmp_path / "run/configs/inference.json").read_text())["widths"] == [16, 32]
+    written = json.loads((tmp_path / "run/configs/inference.json").read_text())
+    assert written["widths"] == [16, 32]
+    assert written["postprocessing"] == load_bundle("sd_retinanet")["postprocessing"]
     loaded = monai.bundle.load("run", bundle_dir=tmp_path, device="cpu")
     segmenter = load_segmenter(tmp_path / "run", device="cpu")
     torch.testing.assert_close(loaded.state_dict(), segmenter.network.state_dict())

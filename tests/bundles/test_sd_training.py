@@ -119,7 +119,7 @@ def test_a_full_disk_stops_the_run_in_one_line_and_keeps_its_checkpoint(
     trainer.add_event_handler(Events.EPOCH_STARTED(once=2), lambda: fill())
     assert "No space left" in failure(workflow.run)
     assert torch.load(tmp_path / "run" / "checkpoint.pt")["epoch"] == 1
-    assert load_segmenter(tmp_path / "run").scheme.lesion_labels == {"fluid": 1}
+    assert load_segmenter(tmp_path / "run").scheme == workflow.evaluator.segmenter.scheme
     assert not list(tmp_path.rglob("*.partial"))
 
 
@@ -137,10 +137,14 @@ def test_fine_tuning_starts_new_labels_from_the_nearest_shipped_ones(start, tmp_
     scheme = {"boundaries": list(BOUNDARY_NAMES), "lesions": lesions}
     workflow = start("run", "finetune.json", network={}, epochs=1, val_cases=[], **scheme)
     image = torch.rand(1, 1, 64, 32)
-    old = load_segmenter("sd_retinanet", device="cpu").network.eval().logits(image)
+    shipped = load_segmenter("sd_retinanet", device="cpu")
+    old = shipped.network.eval().logits(image)
     new = workflow.trainer.objective.network.eval().logits(image)
-    torch.testing.assert_close(new[0][:, [0, 3, 6, 10]], old[0][:, [0, 2, 4, 7]])
-    torch.testing.assert_close(new[1][:, :2], old[1][:, :2])
+    known = [BOUNDARY_NAMES.index(name) for name in shipped.scheme.boundaries]
+    torch.testing.assert_close(new[0][:, known], old[0])
+    torch.testing.assert_close(new[0][:, 2], old[0][:, 1])  # GCL/IPL starts as RNFL/GCL.
+    classes = [0, *map(shipped.scheme.lesion_labels.get, lesions)]
+    torch.testing.assert_close(new[1], old[1][:, classes])
     workflow.run()
     assert load_segmenter(tmp_path / "run").scheme.lesion_labels == {"IRF": 1, "PED": 2}
     metadata = json.loads((tmp_path / "run" / "configs" / "metadata.json").read_text())

@@ -34,8 +34,8 @@ def assert_exports_agree(segmenter, folder, scan):
     for outputs in (scripted, from_onnx):
         for actual, wanted in zip(outputs, expected, strict=True):
             assert actual.shape == wanted.shape
-            # A pixel on a threshold may fall either way.
-            assert np.isclose(actual, wanted, atol=0.02).mean() > 0.999
+            # A pixel on a threshold, or a column's median row, may fall either way.
+            assert np.isclose(actual, wanted, atol=0.02).mean() > 0.99
 
 
 def test_exports_agree_with_pytorch_at_another_size(exported):

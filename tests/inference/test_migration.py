@@ -79,6 +79,7 @@ def test_an_old_bundle_is_fine_tuned_and_an_old_checkpoint_resumed(old, store, t
     stored = ConfigParser()
     stored.read_config([old / "configs" / name for name in ("train.json", "finetune.json")])
     as_then = {"format_version": 1, "config": json.dumps(stored.get() | settings)}
+    as_then["weighting"] = {"of_other_terms": torch.ones(11)}
     torch.save(torch.load(run / "checkpoint.pt") | as_then, run / "checkpoint.pt")
     assert "another epochs (2)" in failure(lambda: start(epochs=3).run())
     resumed = start()
@@ -107,3 +108,4 @@ def test_what_the_user_changed_stays_and_the_rest_is_todays(tmp_path):
     assert migrated["affine"] == today["affine"] | {"size": [64, 64]}
     assert migrated["train#handlers"] == [*today["train#handlers"], {"_target_": "StatsHandler"}]
     assert migrated["epochs"] == 40
+    assert migrated["teacher_bundle"] is None
