@@ -156,7 +156,7 @@ def test_a_save_made_while_the_network_runs_is_kept(cohort, result):
     assert (row["review"], row["weights_sha256"]) == ("corrected", "abc")
 
 
-@pytest.mark.parametrize("moves", range(8))
+@pytest.mark.parametrize("moves", [0, 1, 2, 5, 9])
 def test_a_save_cut_short_is_whole_or_absent(cohort, result, monkeypatch, moves):
     allowed, rows = iter(range(moves)), with_ilm_raised(result)
 

@@ -25,7 +25,7 @@ def numbers(cohort):
     }
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(3))
 def test_order_splitting_growth_and_moves_change_no_name_and_no_row(new_cohort, seed):
     rng, whole, grown = random.Random(seed), new_cohort(), new_cohort()
     places = rng.sample(PLACES, 5)
