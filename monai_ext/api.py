@@ -128,7 +128,7 @@ def remeasure(
         scans: Where the scans are now, if they have moved.
     """
     facts = ScanFacts(spacing_um, eye, first_bscan, fovea)
-    folders = list(dict.fromkeys(_result_folders(results)))
+    folders = list(dict.fromkeys(result_folders(results)))
     if fovea is not None and len(folders) > 1:
         raise InputError(f"a fovea was given for {len(folders)} scans; give one result folder")
     said, finder = (
@@ -149,6 +149,19 @@ def remeasure(
     if any(outcome.status == "failed" for outcome in outcomes):
         raise ScansFailedError(outcomes, tabulated=False)
     return outcomes
+
+
+def write_scans(results: Paths, *, scans: Paths = ()) -> list[Path]:
+    """Write each result's scan into its folder as ``scan.nii.gz``, on its label maps' grid."""
+    finder, paths = ScanFinder(_as_paths(scans)), []
+    for folder in result_folders(results):
+        scan, path = read_result(folder, finder).scan, folder / "scan.nii.gz"
+        with writing_to(folder), replacing(path) as partial:
+            write_label_map(partial, scan.image, scan.geometry)
+            if path.exists() and not filecmp.cmp(path, partial, shallow=False):
+                set_aside(path)
+        paths.append(path)
+    return paths
 
 
 def load_result(folder: str | Path, *, scans: Paths = ()) -> Visit:
@@ -175,7 +188,7 @@ def compare(
         same_eye: Compare even if the scans look like those of different eyes.
     """
     finder = ScanFinder(_as_paths(scans))
-    stored = [read_result(folder, finder) for folder in _result_folders(results, one_each=True)]
+    stored = [read_result(folder, finder) for folder in result_folders(results, one_each=True)]
     comparison = compare_results(stored, same_eye=same_eye)
     weights = [result.provenance.recipe.weights_sha256 for result in stored]
     page = Path(output_dir) / COMPARISON
@@ -215,7 +228,8 @@ def _measure_again(result: Result, said: Facts, *, report: bool) -> Outcome:
     return Outcome(result.folder, "done", flags=result.visit.measurements.flags)
 
 
-def _result_folders(results: Paths, *, one_each: bool = False) -> list[Path]:
+def result_folders(results: Paths, *, one_each: bool = False) -> list[Path]:
+    """The result folders among `results`, and in those that are cohorts."""
     folders = []
     for path in _as_paths(results):
         found = [path] if is_result(path) else find_results(path)

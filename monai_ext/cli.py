@@ -10,6 +10,7 @@ import math
 import sys
 from collections.abc import Sequence
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import monai_ext
@@ -96,8 +97,17 @@ def build_parser() -> argparse.ArgumentParser:
     measure.add_argument(
         "results", nargs="+", metavar="RESULT", help="a scan's result folder, or a cohort's"
     )
+    measure.add_argument(
+        "--labels", metavar="FOLDER", help="first take in what `retinaseg label` saved there"
+    )
     _add_moved_scans(measure)
     _add_measurement_options(measure)
+
+    nifti = command("nifti", "write scans beside their label maps, for ITK-SNAP", _nifti)
+    nifti.add_argument(
+        "results", nargs="+", metavar="RESULT", help="a scan's result folder, or a cohort's"
+    )
+    _add_moved_scans(nifti)
 
     compare = command("compare", "show the change between visits of one eye", _compare)
     compare.add_argument(
@@ -118,7 +128,10 @@ def build_parser() -> argparse.ArgumentParser:
 
     datalist = command("datalist", "build and check a data list for training", _datalist)
     datalist.add_argument(
-        "sources", nargs="+", metavar="SOURCE", help="a folder, a CSV file or a data list"
+        "sources",
+        nargs="+",
+        metavar="SOURCE",
+        help="a folder of labelled scans or results, a spreadsheet or a list",
     )
     datalist.add_argument("-o", "--output", required=True, metavar="FILE", help="the list to write")
     datalist.add_argument(
@@ -276,8 +289,22 @@ def _manifest(**options: Any) -> None:
     print(f"{draft_manifest(**options)}: check it, then give it to 'retinaseg segment --manifest'")
 
 
-def _measure(**options: Any) -> None:
+def _measure(labels: str | None, **options: Any) -> None:
+    if labels:
+        from monai_ext.api import result_folders
+        from monai_ext.cohort.identity import ScanFinder
+        from monai_ext.label_server.into_results import carry_labels
+
+        folders, moved = result_folders(options["results"]), [*map(Path, options["scans"])]
+        carried = carry_labels(Path(labels), folders, ScanFinder(moved))
+        print(f"{len(carried)} of {len(folders)} scans have labels in {labels}")
     _print_outcomes(monai_ext.remeasure(**options))
+
+
+def _nifti(**options: Any) -> None:
+    from monai_ext.api import write_scans
+
+    print(*write_scans(**options), sep="\n")
 
 
 def _compare(**options: Any) -> None:

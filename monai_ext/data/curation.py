@@ -7,12 +7,14 @@ from pathlib import Path
 import numpy as np
 from tqdm import tqdm
 
+from monai_ext.cohort.folder import find_results, is_result
 from monai_ext.data.datalist import Entry, check_splits, read_entries, write_entries
 from monai_ext.data.layouts import read_folder
+from monai_ext.data.result_folders import read_results
 from monai_ext.data.spreadsheet import read_spreadsheet
 from monai_ext.errors import InputError
 from monai_ext.io.tables import TABLE_SUFFIXES, first_spellings, naming_place
-from monai_ext.schemes import BOUNDARY_NAMES, DUKE_BOUNDARIES, LESION_UNIONS, LabelScheme
+from monai_ext.schemes import BOUNDARY_NAMES, LESION_UNIONS, LabelScheme
 from monai_ext.volume import Annotation
 
 
@@ -26,7 +28,9 @@ def build_datalist(
     """
     if Path(output).exists():
         raise InputError(f"{output}: it exists already; remove it or choose another name")
-    entries = [entry for source in sources for entry in _read_source(Path(source))]
+    by_source = [(Path(source), read_source(Path(source))) for source in sources]
+    entries = [entry for _, own in by_source for entry in own]
+    typed = {id(e) for path, own in by_source if path.suffix.lower() in TABLE_SUFFIXES for e in own}
     place = ", ".join(map(str, sources))
     with naming_place(place):
         spellings = first_spellings(entry.patient for entry in entries)
@@ -35,7 +39,8 @@ def build_datalist(
     for entry in tqdm(entries, unit="scan", disable=None):
         entry.patient = spellings[entry.patient]
         _, annotation = entry.case().load()
-        _check_counted_from_zero(entry, annotation)
+        if id(entry) in typed:
+            _check_counted_from_zero(entry, annotation)
         counts = _graded_bscans(annotation)
         graded.update(counts)
         if any(counts.values()):
@@ -68,7 +73,10 @@ def deal_folds(entries: Sequence[Entry], lesions: dict[str, set[str]], folds: in
             entry.split, entry.fold = placed.get(entry.patient, (None, None))
 
 
-def _read_source(path: Path) -> list[Entry]:
+def read_source(path: Path) -> list[Entry]:
+    """The entries of a folder of results or of labelled scans, a spreadsheet or a data list."""
+    if results := [path] if is_result(path) else find_results(path):
+        return read_results(results)
     if path.is_dir():
         return read_folder(path)
     readers = {".json": read_entries} | dict.fromkeys(TABLE_SUFFIXES, read_spreadsheet)
@@ -92,16 +100,18 @@ def _check_counted_from_zero(entry: Entry, annotation: Annotation) -> None:
 def _check_graded(scheme: LabelScheme, graded: Sequence[str]) -> None:
     """Refuse labels that cannot train `scheme`.
 
-    A model with layers needs those of Duke's boundaries that it has. It does without any lesion
-    class, but if only other classes are graded, their names are probably wrong.
+    A model with layers does without any boundary or class, but if only other classes are graded,
+    their names are probably wrong.
     """
     parts = {part for name in graded for part in (name, *scheme.classes_in(name))}
     has_masks = not set(graded) <= {*BOUNDARY_NAMES, *scheme.boundaries}
-    needed = [name for name in scheme.boundaries if name in DUKE_BOUNDARIES]
+    needed: Sequence[str] = ()
     if not scheme.boundaries:
         parts, needed = set(graded), list(scheme.lesions)
-    elif has_masks and not parts & set(scheme.lesions):
-        needed += scheme.lesions
+    elif has_masks and parts.isdisjoint(scheme.lesions):
+        needed = list(scheme.lesions)
+    elif parts.isdisjoint([*scheme.boundaries, *scheme.lesions]):
+        needed = scheme.boundaries
     if missing := [name for name in needed if name not in parts]:
         raise InputError(
             f"nothing grades {', '.join(missing)} (graded: {', '.join(graded) or 'nothing'}); "

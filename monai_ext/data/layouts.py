@@ -20,7 +20,7 @@ def read_folder(folder: Path) -> list[Entry]:
         if entries := layout(folder.resolve()):
             return entries
     raise InputError(
-        f"{folder}: expected the subfolders 'scans' and 'labels', or Duke DME, HCMS or RETOUCH"
+        f"{folder}: expected results, subfolders 'scans' and 'labels', Duke DME, HCMS or RETOUCH"
     )
 
 

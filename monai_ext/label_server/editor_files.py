@@ -6,7 +6,6 @@ They lie on the editor's grid, where B-scans are axial slices, upright and in pr
 from dataclasses import replace
 from pathlib import Path
 
-import nrrd
 import numpy as np
 
 from monai_ext.errors import InputError
@@ -48,6 +47,8 @@ def write_for_editor(path: Path, volume_hwd: np.ndarray, scan: Scan) -> None:
     if path.suffix != ".nrrd":
         write_label_map(path, volume_hwd, geometry)
         return
+    import nrrd  # Of the label extra, which reading a workspace does without.
+
     grid = label_grid(geometry)
     to_lps_mm = RAS_TO_LPS @ grid.affine[:3] * (UM_PER_UNIT[grid.unit] / 1000)
     header = {

@@ -8,6 +8,7 @@ import numpy as np
 
 from monai_ext import __version__
 from monai_ext.cohort.folder import BOUNDARIES
+from monai_ext.data.cases import BoundaryFile, MaskFile
 from monai_ext.data.datalist import BoundaryEntry, Entry, MaskEntry
 from monai_ext.errors import InputError
 from monai_ext.geometry import Geometry
@@ -18,7 +19,7 @@ from monai_ext.label_server.editor_files import read_from_editor, write_for_edit
 from monai_ext.label_server.grading import bscans_with_layers, grade, updated
 from monai_ext.label_server.segments import Segments
 from monai_ext.label_server.served_model import Proposal
-from monai_ext.label_server.studies import Studies, content_key
+from monai_ext.label_server.studies import KEY_LENGTH, Studies, content_key
 from monai_ext.label_server.workspace import Record, next_version, versions
 from monai_ext.schemes import LAYERS
 from monai_ext.volume import Annotation, Scan
@@ -31,6 +32,25 @@ class Grading(Record):
 
     bscans: dict[str, list[int]]
     retinaseg_version: str | None = None
+
+
+def saves_of_key(workspace: Path, source_sha256: str) -> list[Path]:
+    """The saves of the scan with this hash, oldest first."""
+    folder = next(workspace.glob(f"labels/*-{source_sha256[:KEY_LENGTH]}"), None)
+    return versions(folder) if folder else []
+
+
+def read_save(save: Path, scan: Scan) -> Annotation:
+    """All that is graded in a scan as of one save."""
+    bscans = Grading.read(save / GRADING).bscans
+    boundaries = BoundaryFile(save / BOUNDARIES).read(scan) if bscans.pop(LAYERS, None) else {}
+    masks = {name: MaskFile(save / f"{name}.nii.gz", bscans=own) for name, own in bscans.items()}
+    return Annotation(boundaries, {name: mask.read(scan) for name, mask in masks.items()})
+
+
+def is_unregistered(source: ScanSource, save: Path) -> bool:
+    """Whether a save is of an E2E scan as version 0.1.0 showed it, without its registration."""
+    return source.format == "e2e" and not Grading.read(save / GRADING).retinaseg_version
 
 
 class SavedLabels:
@@ -122,7 +142,7 @@ class SavedLabels:
         proposals = [read_label_map(path, scan.geometry) for path in self.proposals(source)]
         annotation = grade(labels, proposals, self.segments, in_editor=names)
         if saves := versions(self._folder(source)):
-            annotation = updated(self.entry(source, saves[-1]).case().load()[1], annotation)
+            annotation = updated(read_save(saves[-1], scan), annotation)
         self.add_save(source, scan, labels, annotation)
 
     def add_save(

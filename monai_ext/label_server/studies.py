@@ -10,6 +10,8 @@ from monai_ext.io.discovery import discover
 from monai_ext.io.source import ScanSource
 from monai_ext.io.tables import patient_key
 
+KEY_LENGTH = 16
+
 
 class Studies:
     """The scans found at the start. Requests choose among them by name, and never give a path."""
@@ -49,4 +51,4 @@ def content_key(source: ScanSource) -> str:
 
 @cache
 def _content_key(source: ScanSource, stamp: str) -> str:
-    return source_sha256(source)[:16]
+    return source_sha256(source)[:KEY_LENGTH]

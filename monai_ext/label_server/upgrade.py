@@ -8,7 +8,7 @@ from monai_ext.io.guards import naming_failures
 from monai_ext.io.label_maps import read_label_map
 from monai_ext.io.readers.spectralis_e2e import register_labels, registrations
 from monai_ext.io.source import ScanSource
-from monai_ext.label_server.saved_labels import GRADING, Grading, SavedLabels
+from monai_ext.label_server.saved_labels import SavedLabels, is_unregistered
 from monai_ext.volume import Annotation, LesionGrading
 
 
@@ -16,7 +16,7 @@ def upgrade_saves(labels: SavedLabels) -> None:
     """Add a registered save after each such scan's latest. The earlier ones stay as they are."""
     for name, save in labels.newest().items():
         source = labels.studies.source(name)
-        if source.format == "e2e" and not Grading.read(save / GRADING).retinaseg_version:
+        if is_unregistered(source, save):
             with naming_failures(save):
                 _register_save(labels, source, save)
 
