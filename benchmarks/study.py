@@ -38,9 +38,9 @@ def fill_study(result: Path, output_dir: Path, patients: int, visits: int) -> Pa
         folder = output_dir / f"P{patient:03}_month{visit}"
         day = date(2024, 1, 1) + timedelta(30 * visit)
         keys = {"patient": f"P{patient:03}", "visit": f"month {visit}", "date": str(day)}
-        shutil.copytree(
-            result, folder, copy_function=os.link, ignore=shutil.ignore_patterns(PROVENANCE)
-        )
+        # The last is corrected, which would touch every link to its files.
+        copy = shutil.copy2 if (patient, visit) == (patients - 1, visits - 1) else os.link
+        shutil.copytree(result, folder, copy_function=copy, ignore=lambda *_: [PROVENANCE])
         (folder / PROVENANCE).write_text(replace(provenance, keys=keys).to_text(), encoding="utf-8")
     return folder
 

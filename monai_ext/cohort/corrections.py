@@ -19,6 +19,7 @@ def save_correction(
     *,
     rows: np.ndarray | None = None,
     lesions: np.ndarray | None = None,
+    shown_lesions: np.ndarray | None = None,
     ungradable: np.ndarray | None = None,
     facts: ScanFacts | None = None,
     review: Review | None = None,
@@ -37,6 +38,7 @@ def save_correction(
         result: From `read_result` or an earlier save. What is not given stays as it is there.
         rows: All boundaries ``(S, W, D)``, and `lesions` the whole map ``(H, W, D)``. The columns
             that differ from those of ``result.visit`` count as drawn.
+        shown_lesions: The map that the person was shown, if not that of ``result.visit``.
         ungradable: ``(W, D)`` bool, all the columns that are not to be measured.
         facts: Such as the fovea. They overrule the file.
         review: By default ``"corrected"`` if any labels change, and otherwise as it was.
@@ -52,7 +54,8 @@ def save_correction(
         if rows is not None:
             labels = labels.with_rows(rows)
         if lesions is not None:
-            labels = labels.with_lesions(lesions, shown=result.visit.segmentation.lesions)
+            shown = result.visit.segmentation.lesions if shown_lesions is None else shown_lesions
+            labels = labels.with_lesions(lesions, shown=shown)
         if ungradable is not None:
             labels = labels.with_ungradable(ungradable)
     said = (facts or ScanFacts()).said("correction", overrule=True)
