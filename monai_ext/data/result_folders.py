@@ -24,7 +24,8 @@ def read_results(folders: Sequence[Path]) -> list[Entry]:
     Without a manifest, a patient is an entry of the folder that holds all the scans.
     """
     provenances = {folder.resolve(): files.read_provenance(folder) for folder in folders}
-    common = os.path.commonprefix([Path(one.source).parent.parts for one in provenances.values()])
+    places = [Path(provenance.source).parent.parts for provenance in provenances.values()]
+    common = os.path.commonprefix(places)  # noqa: RUF071 (it compares whole parts here)
     return [
         _entry(
             _open(folder, provenance),
