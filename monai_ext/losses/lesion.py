@@ -64,7 +64,12 @@ def resolve_coarse_marks(
 
 
 def lesion_dice_loss(
-    predicted: Tensor, reference: Tensor, valid: Tensor, *, smoothing: float = 1.0
+    predicted: Tensor,
+    reference: Tensor,
+    valid: Tensor,
+    *,
+    smoothing: float = 1.0,
+    weights: Tensor | float = 1.0,
 ) -> Tensor:
     """Dice loss pooled over the batch, averaged over the classes present in its reference.
 
@@ -73,13 +78,14 @@ def lesion_dice_loss(
         reference: The same shape.
         valid: Broadcasts to that shape; true where the class was graded.
         smoothing: In pixels. It keeps a class with only a speck in the batch from ruling the step.
+        weights: ``(K,)``, by which each class's loss is multiplied.
     """
     predicted, reference = predicted.where(valid, 0), reference.where(valid, 0)
     pooled = (0, 2, 3)
     size = reference.sum(pooled)
     shared = (predicted * reference).sum(pooled)
     dice = (2 * shared + smoothing) / (predicted.sum(pooled) + size + smoothing)
-    return masked_mean(1 - dice, size > 0)
+    return masked_mean(weights * (1 - dice), size > 0)
 
 
 def partial_cross_entropy(logits: Tensor, reference: Tensor, valid: Tensor) -> Tensor:

@@ -1,7 +1,6 @@
 """SD-RetinaNet's loss terms for a batch that mixes full, partial and no labels."""
 
 from collections.abc import Mapping, Sequence
-from functools import partial
 
 import numpy as np
 import torch
@@ -48,7 +47,7 @@ class SDObjective(nn.Module):
         cases: The training cases, whose graded boundaries set the curvature limits.
         scales: The terms' scales. Those at 0 are not computed where that would cost time.
         confine_lesions: Whether Dice also sees the lesions as the topology engine leaves them.
-        dice_smoothing: See `lesion_dice_loss`.
+        dice_smoothing: See `lesion_dice_loss`, as for `dice_weights` by class.
         sigma: The width in rows of the Gaussian boundary targets.
         curvature_span: δ, in columns of the working grid.
         lesions_may_bend: Exempt columns near graded lesions from the curvature limits, as is needed
@@ -67,6 +66,7 @@ class SDObjective(nn.Module):
         scales: Mapping[str, float],
         confine_lesions: bool = True,
         dice_smoothing: float = 1.0,
+        dice_weights: Mapping[str, float] | None = None,
         sigma: float = 0.5,
         squared_position: bool = False,
         curvature_span: int = 15,
@@ -86,6 +86,7 @@ class SDObjective(nn.Module):
         self.reconstructs = any(scales.get(term) for term in DISENTANGLEMENT_TERMS)
         self.confine_lesions = confine_lesions
         self.dice_smoothing = dice_smoothing
+        self.dice_weights = [(dice_weights or {}).get(name, 1.0) for name in scheme.lesions]
         self.scales = scales
         self.sigma = sigma
         self.squared_position = squared_position
@@ -135,10 +136,12 @@ class SDObjective(nn.Module):
             views = [anatomy.lesions]
             if self.confine_lesions:
                 views.append(self.network.engine.confine(ordered, anatomy.lesions))
-            dice = partial(lesion_dice_loss, reference=lesions, valid=valid)
-            terms["dice"] = torch.stack(
-                [dice(v, smoothing=self.dice_smoothing) for v in views]
-            ).mean()
+            weights = lesions.new_tensor(self.dice_weights)
+            losses = [
+                lesion_dice_loss(v, lesions, valid, smoothing=self.dice_smoothing, weights=weights)
+                for v in views
+            ]
+            terms["dice"] = torch.stack(losses).mean()
         return terms
 
     def _prior_terms(self, batch: Batch, anatomy: Anatomy, ordered: Tensor) -> dict[str, Tensor]:
