@@ -102,7 +102,9 @@ def grade_next_sample(segments):
 
     run_model(scene, segmentation, "sd_retinanet", name)
     run_model(scene, segmentation, "fluid_3d", name)
-    assert not submit(export(scene, segmentation, segments, volume), name, segments)
+    replaced = export(scene, segmentation, segments, volume)
+    assert segments.index("IRF") + 1 not in voxels(replaced)
+    assert not submit(replaced, name, segments)
     proposal = run_model(scene, segmentation, "sd_retinanet", name)
 
     edit = export(scene, segmentation, segments, volume)

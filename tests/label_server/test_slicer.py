@@ -48,6 +48,7 @@ def test_every_format_is_shown_upright_and_its_edit_is_kept(serving, tmp_path):
             assert (
                 size_mm == pytest.approx(count * step_um / 1000) if step_um else 0.5 < size_mm < 7
             )
+        assert seen["proposal"].max() > 9, "the model found no lesion for fluid_3d to replace"
         assert (seen["saved"] != seen["proposal"]).sum(axis=(1, 2)).tolist() == [0, 60, 0]
         (kept,) = tmp_path.glob(f"studies-labels/labels/{path.name}-*/0002/label.nii.gz")
         np.testing.assert_array_equal(np.asarray(nibabel.load(kept).dataobj).T, seen["saved"])
