@@ -75,11 +75,13 @@ def graded_bscans(result: Result) -> dict[str, list[int]]:
     checked = np.isin(np.arange(depth), result.provenance.latest.checked_bscans)
     redrawn, graded = _redrawn(result), {}
     if scheme.boundaries:  # A restored version may have undone what was once redrawn.
-        graded[LAYERS] = checked | (redrawn[LAYERS] & drawing.boundaries.any(axis=0))
+        graded[LAYERS] = checked | (redrawn[LAYERS] & np.any(drawing.boundaries, axis=0))
     for name in scheme.lesions:
         alike = next((parts for parts in LESION_UNIONS.values() if name in parts), [name])
-        painted = np.any([redrawn[part] for part in alike], axis=0) & drawing.lesions.any(axis=0)
-        graded[name] = (checked | painted) & ~drawing.ungradable.any(axis=0)
+        painted = np.any([redrawn[part] for part in alike], axis=0) & np.any(
+            drawing.lesions, axis=0
+        )
+        graded[name] = (checked | painted) & ~np.any(drawing.ungradable, axis=0)
     return {name: np.flatnonzero(bscans).tolist() for name, bscans in graded.items()}
 
 
@@ -93,9 +95,9 @@ def _redrawn(result: Result) -> dict[str, np.ndarray]:
     redrawn: dict[str, np.ndarray] = defaultdict(lambda: np.zeros(depth, dtype=bool))
     # Only the first version of a 0.1.0 result has drawings. It does not say where lesions changed.
     first = result.labels_of(history[0]).drawing
-    redrawn[LAYERS] |= first.boundaries.any(axis=0)
+    redrawn[LAYERS] |= np.any(first.boundaries, axis=0)
     for name in scheme.lesions if depth == 1 else ():
-        redrawn[name] |= first.lesions.any(axis=0)
+        redrawn[name] |= np.any(first.lesions, axis=0)
     for before, after in pairwise(history):
         if after.tool == "review" or after.labels == before.labels:
             continue
