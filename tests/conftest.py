@@ -6,7 +6,7 @@ import pytest
 
 BROWSER_SWITCHES = (
     "headless disable-gpu disable-quic no-first-run disable-background-networking "
-    "disable-component-update disable-sync window-size=1240,1600"
+    "disable-component-update disable-sync window-size=1366,768"
 )
 
 

@@ -6,6 +6,7 @@ from itertools import cycle
 
 import numpy as np
 from PIL import Image, ImageColor
+from scipy import ndimage
 
 BOUNDARY_COLOURS = {
     "ILM": "#ff5d5d",
@@ -33,6 +34,9 @@ THICKNESS_COLOURS = ("#3d4fa8", "#3f9bc4", "#6cc794", "#e9eb7e", "#f6a54f", "#d9
 CHANGE_COLOURS = ("#1f5fa8", "#86bbdc", "#f7f7f7", "#f0a27f", "#b5202f")
 # Palette entry 0 is transparent.
 LEVELS = 255
+# A scale ends at the greatest value that holds over this many A-scans and B-scans, and at most at
+# this multiple of the 99th percentile.
+SUSTAINED_OVER, OUTLIER_FACTOR = (5, 2), 1.5
 
 
 def boundary_colours(names: Iterable[str]) -> dict[str, str]:
@@ -81,7 +85,7 @@ RETINA_SCALE = ColourScale(THICKNESS_COLOURS, 100, 700)
 
 
 def layer_scale(thickness_um: np.ndarray) -> ColourScale:
-    """From zero to the layer's greatest thickness."""
+    """From zero to the layer's greatest thickness, outliers apart."""
     return ColourScale(THICKNESS_COLOURS, 0, _ceiling_um([thickness_um]))
 
 
@@ -99,5 +103,13 @@ def change_scale(changes_um: Iterable[np.ndarray]) -> ColourScale:
 
 def _ceiling_um(maps_um: Iterable[np.ndarray]) -> float:
     """The next multiple of 50 µm, which also keeps a map of noise pale."""
-    greatest_um = max((np.nanmax(abs(values), initial=0) for values in maps_um), default=0)
-    return 50.0 * (int(greatest_um // 50) + 1)
+    return 50.0 * (int(max(map(_peak_um, maps_um), default=0) // 50) + 1)
+
+
+def _peak_um(values_um: np.ndarray) -> float:
+    """The greatest size in a map ``(W, D)``, passing over a small patch or one wrong B-scan."""
+    sizes_um = np.nan_to_num(abs(values_um))
+    if not sizes_um.any():
+        return 0
+    sustained_um = ndimage.minimum_filter(sizes_um, SUSTAINED_OVER, mode="mirror").max()
+    return min(sustained_um, OUTLIER_FACTOR * np.percentile(sizes_um[sizes_um > 0], 99))

@@ -7,7 +7,7 @@ from monai_ext.measurements.change import Change
 from monai_ext.measurements.summary import Measurements
 from monai_ext.measurements.thickness import RETINA
 from monai_ext.measurements.visits import Comparison
-from monai_ext.report.bscans import bscan_viewer, first_bscan_shown
+from monai_ext.report.bscans import bscan_viewer
 from monai_ext.report.colours import RETINA_SCALE, change_scale, lesion_colours, lesion_scale
 from monai_ext.report.fundus import FundusMap, FundusView
 from monai_ext.report.solids import lesion_solids
@@ -23,7 +23,6 @@ class Column(NamedTuple):
     change: Change | None
     view: FundusView | None
     viewer: dict[str, Any]
-    first_shown: int
     solids: dict[str, Any] | None
 
 
@@ -46,7 +45,7 @@ def render_comparison(comparison: Comparison, titles: Sequence[str] | None = Non
     ):
         view = FundusView.of(visit.measurements)
         colours |= lesion_colours(visit.measurements.lesions)
-        shown = bscan_viewer(visit), first_bscan_shown(visit), lesion_solids(visit, view)
+        shown = bscan_viewer(visit), lesion_solids(visit, view)
         columns.append(Column(title, visit.name, visit.measurements, change, view, *shown))
 
     views = [column.view if column.measurements.quality.usable else None for column in columns]
@@ -69,7 +68,7 @@ def render_comparison(comparison: Comparison, titles: Sequence[str] | None = Non
             for lesion, heights_um in visit.measurements.lesion_maps_um.items()
             if heights_um.any()
         },
-        matched=all(change.matched_bscans for change in changes),
+        matched=any(change.matched_bscans for change in changes),
         reach_um=max((view.reach_um for view in views if view), default=None),
         map_rows=[row for row in rows if any(row.maps)],
     )

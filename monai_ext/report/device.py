@@ -1,17 +1,15 @@
-"""What the device stored with a scan: its own boundaries, and its picture of the fundus."""
+"""The device's picture of the fundus, and where the scan lies on it."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
 
-from monai_ext.report.bscans import STEPS_PER_ROW
-from monai_ext.report.embedding import embed_array, embed_picture
+from monai_ext.report.embedding import embed_picture
 from monai_ext.report.fundus import FundusView
-from monai_ext.volume import Fundus, Scan
+from monai_ext.volume import Fundus
 
 PICTURE_PIXELS = 1024
-DEVICE_LINE_POINTS = 100_000
 # How much of the fundus is shown around the scan, as a share of the scan's extent.
 MARGIN = 0.3
 
@@ -30,23 +28,6 @@ class FundusPicture(NamedTuple):
     shown: list[float]
     lines: list[list[float]]
     placement: list[float] | None
-
-
-def device_lines(scan: Scan) -> dict[str, Any] | None:
-    """The device's boundaries for ``viewer.js``, in which 0 is a gap."""
-    if not scan.device_rows:
-        return None
-    rows = np.stack(list(scan.device_rows.values()))
-    line_count, width, count = rows.shape
-    points = min(DEVICE_LINE_POINTS // (line_count * count) + 2, width)
-    columns = np.linspace(0, width - 1, points).round().astype(int)
-    steps = np.nan_to_num((rows[:, columns].transpose(2, 0, 1) + 0.5) * STEPS_PER_ROW)
-    return {
-        "count": line_count,
-        "columns": columns.tolist(),
-        "rows": embed_array(steps.round().clip(0, np.iinfo(np.uint16).max), "<u2"),
-        "stepsPerRow": STEPS_PER_ROW,
-    }
 
 
 def fundus_picture(fundus: Fundus | None, view: FundusView | None) -> FundusPicture | None:

@@ -17,3 +17,12 @@ def embed_picture(picture: Image.Image, kind: str, **options: int) -> str:
 def embed_array(values: np.ndarray, dtype: str) -> str:
     """Base64 of the values in row-major order, for ``unpack`` in the page's script."""
     return b64encode(values.astype(dtype).tobytes()).decode()
+
+
+def embed_runs(labels: np.ndarray) -> str:
+    """Runs of equal uint8 labels in row-major order, each as 256 × its length plus its label."""
+    values = labels.ravel()
+    starts = np.r_[0, np.flatnonzero(values[1:] != values[:-1]) + 1]
+    # A length has 24 bits.
+    starts = np.union1d(starts, np.arange(0, values.size, 2**24 - 1))
+    return embed_array(np.diff(starts, append=values.size) << 8 | values[starts], "<u4")

@@ -6,6 +6,7 @@ Superior is at the top where that end is known; otherwise the first B-scan is.
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -13,10 +14,12 @@ import numpy as np
 from monai_ext.measurements import etdrs
 from monai_ext.measurements.en_face import Axis, EnFace
 from monai_ext.measurements.summary import Measurements
-from monai_ext.report.colours import ColourScale
+from monai_ext.report.colours import ColourScale, paint_labels
 from monai_ext.report.embedding import embed_picture
 
 MAP_PIXELS = 320
+# Doubt is shown by dots of this size and spacing, as no colour is free on every scale.
+DOT_PIXELS, DOT_SPACING_PIXELS = 2, 5
 RING_RADII_UM = tuple(500 * diameter_mm for diameter_mm in etdrs.DIAMETERS_MM)
 LABEL_RADII_UM = {"central": 0, "inner": 1000, "outer": 2250}
 
@@ -111,6 +114,19 @@ class FundusView:
         names = etdrs.side_names(self.measurements.geometry)
         return {name[0].upper(): self.directions[side] for side, name in names.items()}
 
+    @cached_property
+    def doubt(self) -> str | None:
+        """Dots over the doubtful columns, to lay on any map."""
+        doubtful = self.measurements.quality.doubtful
+        if not doubtful.any():
+            return None
+        in_dot = np.arange(MAP_PIXELS) % DOT_SPACING_PIXELS < DOT_PIXELS
+        dots = (self._on_page(doubtful.astype(np.float32)) >= 0.5) & in_dot & in_dot[:, None]
+        return embed_picture(paint_labels(dots.astype(np.uint8), [(0, 0, 0)]), "png")
+
+    def _on_page(self, values: np.ndarray) -> np.ndarray:
+        return _resample(_resample(values, self.grid.ascans).T, self.grid.bscans)[:: self._down]
+
     def draw(
         self,
         title: str,
@@ -119,8 +135,7 @@ class FundusView:
         labels: list[FieldLabel] | None = None,
     ) -> FundusMap:
         """Paint a map ``(W, D)``, leaving out NaN."""
-        pixels_um = _resample(_resample(values_um, self.grid.ascans).T, self.grid.bscans)
-        picture = embed_picture(scale.paint(pixels_um[:: self._down]), "png", compress_level=3)
+        picture = embed_picture(scale.paint(self._on_page(values_um)), "png", compress_level=3)
         return FundusMap(title, picture, scale, labels or [])
 
     def labels(

@@ -4,7 +4,7 @@ from monai_ext.measurements.change import Visit
 from monai_ext.measurements.device import compare_with_device
 from monai_ext.measurements.summary import Measurements
 from monai_ext.measurements.thickness import RETINA, WHOLE_RETINA
-from monai_ext.report.bscans import bscan_viewer, first_bscan_shown
+from monai_ext.report.bscans import bscan_viewer
 from monai_ext.report.colours import (
     RETINA_SCALE,
     change_scale,
@@ -12,7 +12,7 @@ from monai_ext.report.colours import (
     lesion_colours,
     lesion_scale,
 )
-from monai_ext.report.device import device_lines, fundus_picture
+from monai_ext.report.device import fundus_picture
 from monai_ext.report.fundus import FundusView
 from monai_ext.report.solids import lesion_solids
 from monai_ext.report.templating import render_template
@@ -52,8 +52,7 @@ def render_report(
         measurements=measurements,
         layers=layers,
         colours=colours,
-        viewer=bscan_viewer(visit) | {"device": device_lines(scan)},
-        first_shown=first_bscan_shown(visit),
+        viewer=bscan_viewer(visit),
         view=view,
         thickness_maps=thickness_maps,
         lesion_maps=lesion_maps,

@@ -2,15 +2,15 @@
 
 from functools import cache
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import ChoiceLoader, Environment, PackageLoader, StrictUndefined
 
 from monai_ext import __version__
 from monai_ext.measurements import etdrs
 from monai_ext.measurements.figures import rounded
 from monai_ext.measurements.thickness import NEUROSENSORY_RETINA, RETINA, WHOLE_RETINA
-from monai_ext.report.bscans import SCALE_BAR_UM
 from monai_ext.report.colours import boundary_colours
 
+PACKAGE = "monai_ext.report"
 WITHHELD = "–"
 
 
@@ -27,9 +27,9 @@ def format_number(value: float | None, digits: int = 0, *, signed: bool = False)
 
 
 @cache
-def _environment() -> Environment:
+def _environment(package: str) -> Environment:
     environment = Environment(
-        loader=PackageLoader("monai_ext.report"),
+        loader=ChoiceLoader([PackageLoader(package), PackageLoader(PACKAGE)]),
         autoescape=True,
         undefined=StrictUndefined,
         trim_blocks=True,
@@ -43,11 +43,10 @@ def _environment() -> Environment:
         NEUROSENSORY_RETINA=NEUROSENSORY_RETINA,
         WHOLE_RETINA=WHOLE_RETINA,
         boundary_colours=boundary_colours,
-        SCALE_BAR_UM=SCALE_BAR_UM,
     )
     return environment
 
 
-def render_template(template: str, **values: object) -> str:
-    """Fill a file in ``templates/``."""
-    return _environment().get_template(template).render(values)
+def render_template(template: str, package: str = PACKAGE, **values: object) -> str:
+    """Fill a file in the ``templates/`` of `package`, which may use those of the report."""
+    return _environment(package).get_template(template).render(values)

@@ -35,7 +35,7 @@ def test_maps_lie_on_the_fundus_where_their_bscans_do(device_visit, first_bscan)
 
 def test_the_page_has_these_parts_only_if_the_file_does(visit, device_visit):
     with_device, without = render(device_visit), render(visit)
-    for part in "On the fundus</h2>", "Ours less the device's", 'id="show-device"':
+    for part in "On the fundus</h2>", "Ours less the device's", 'name="device"':
         assert part in with_device
         assert part not in without
 

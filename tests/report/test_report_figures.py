@@ -7,8 +7,9 @@ import pytest
 from PIL import Image
 
 from monai_ext.measurements.thickness import RETINA
-from monai_ext.report.bscans import STEPS_PER_ROW, bscan_viewer
-from monai_ext.report.colours import RETINA_SCALE
+from monai_ext.report import bscans
+from monai_ext.report.bscans import bscan_viewer
+from monai_ext.report.colours import RETINA_SCALE, layer_scale
 from monai_ext.report.fundus import FundusView
 from monai_ext.report.solids import MAX_VERTICES, lesion_solids
 
@@ -22,17 +23,53 @@ def array(text, dtype):
 
 
 def test_the_viewer_holds_each_bscan_with_its_own_labels(visit):
-    viewer = bscan_viewer(visit)
-    assert len(viewer["pictures"]) == 13
-    for index, (grey, lesions) in enumerate(viewer["pictures"]):
-        assert np.abs(pixels(grey) - visit.scan.image[..., index].astype(int)).mean() < 6
-        assert np.all((pixels(lesions) if lesions else 0) == visit.segmentation.lesions[..., index])
-    rows = array(viewer["boundaries"]["rows"], "<u2").reshape(13, 11, 96) / STEPS_PER_ROW - 0.5
-    np.testing.assert_allclose(rows.transpose(1, 2, 0), visit.segmentation.rows, atol=0.04)
+    viewer, segmentation = bscan_viewer(visit), visit.segmentation
+    assert len(viewer["bscans"]) == 13
+    for index, bscan in enumerate(viewer["bscans"]):
+        assert abs(pixels(bscan["picture"]) - visit.scan.image[..., index].astype(int)).mean() < 6
+        runs = array(bscan["lesions"], "<u4")
+        assert np.array_equal(
+            np.repeat(runs & 255, runs >> 8), segmentation.lesions[..., index].flat
+        )
+        rows = array(bscan["lines"], "<u2").reshape(11, 96) / viewer["stepsPerRow"] - 0.5
+        np.testing.assert_allclose(rows, segmentation.rows[..., index], atol=0.04)
+
+
+def test_a_crowded_page_reduces_only_the_bscans_that_are_not_to_be_reviewed(visit, monkeypatch):
+    for budget in "PICTURE_BYTES", "MIN_BYTES_PER_BSCAN", "BOUNDARY_POINTS":
+        monkeypatch.setattr(bscans, budget, 900)
+    monkeypatch.setattr(bscans, "MIN_POINTS_PER_BOUNDARY", 32)
+    quality = replace(visit.measurements.quality, review_order=(9, 2, 3))
+    viewer = bscan_viewer(visit._replace(measurements=replace(visit.measurements, quality=quality)))
+    for index, bscan in enumerate(viewer["bscans"]):
+        sharp = index in (2, 3, 6, 9)
+        assert (pixels(bscan["picture"]).shape == (160, 96)) == sharp == (bscan["reduction"] == 1)
+        assert len(array(bscan["lines"], "<u2")) == 11 * (96 if sharp else 32)
 
 
 def test_a_dense_volume_keeps_every_bscan(make_visit):
-    assert len(bscan_viewer(make_visit(shape=(48, 32, 512)))["pictures"]) == 512
+    assert len(bscan_viewer(make_visit(shape=(48, 32, 512)))["bscans"]) == 512
+
+
+@pytest.mark.parametrize("outlier", [np.s_[40, 5], np.s_[:, 5], np.s_[10:16, 3:5]])
+def test_an_outlier_does_not_flatten_a_scale_but_a_swelling_sets_it(outlier):
+    thickness_um = np.full((96, 25), 30.0)
+    thickness_um[outlier] = 900
+    assert layer_scale(thickness_um).high_um <= 100
+    thickness_um[30:60, 10:16] = 220
+    assert 220 < layer_scale(thickness_um).high_um <= 350
+
+
+def test_doubt_is_dotted_where_it_lies(visit):
+    def doubt_of(doubtful):
+        quality = replace(visit.measurements.quality, doubtful=doubtful)
+        return FundusView.of(replace(visit.measurements, quality=quality)).doubt
+
+    doubtful = np.zeros((96, 13), dtype=bool)
+    assert doubt_of(doubtful) is None
+    doubtful[:24, :3] = True
+    rows, columns = np.nonzero(pixels(doubt_of(doubtful)))
+    assert (rows.max(), columns.max()) == pytest.approx((74, 80), abs=5)
 
 
 @pytest.mark.parametrize(

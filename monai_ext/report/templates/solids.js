@@ -126,7 +126,7 @@ for (const canvas of document.querySelectorAll(".solid canvas")) {
   });
   canvas.addEventListener("keydown", (event) => {
     const step = { ArrowLeft: [-1, 0], ArrowRight: [1, 0], ArrowUp: [0, -1], ArrowDown: [0, 1] }[event.key];
-    if (!step) return;
+    if (!step || !event.shiftKey) return;
     event.preventDefault();
     turnSolids(step[0] / 6, step[1] / 6);
   });

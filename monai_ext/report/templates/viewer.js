@@ -1,126 +1,139 @@
-/** A path over the flagged A-scans of one B-scan, from row `top` down by `height`. */
-function columnPath(bits, bscan, width, top, height) {
-  const flagged = (column) => {
-    const at = bscan * width + column;
-    return column < width && bits[at >> 3] & (128 >> (at & 7));
-  };
-  let path = "";
-  for (let column = 0; column < width; column++) {
-    const start = column;
-    while (flagged(column)) column++;
-    if (column > start) path += `M${start} ${top}H${column}v${height}H${start}z`;
-  }
-  return path;
-}
+const clamp = (value, low, high) => Math.min(Math.max(value, low), high);
+// The B-scans on either side of the one shown that are loaded ahead.
+const LOOK_AHEAD = 3;
 
-/** A path along the device's own boundaries in one B-scan, broken where it has none. */
-function devicePath({ count, columns, stepsPerRow }, rows, bscan) {
-  let path = "";
-  for (let line = bscan * count; line < (bscan + 1) * count; line++) {
-    const steps = rows.subarray(line * columns.length, (line + 1) * columns.length);
-    steps.forEach((step, at) => {
-      if (step) path += `${steps[at - 1] ? "L" : "M"}${columns[at] + 0.5} ${step / stepsPerRow}`;
+/** One scan's B-scans, in a figure that sends "show" at each step. Its `stack` sets the view. */
+class Viewer {
+  index = null;
+  /** The point under the pointer, and the A-scan that was clicked on a map. */
+  pointed = null;
+  marked = null;
+  /** Called with each new `Overlay`, by a page that draws more. */
+  decorate = null;
+  #pictures = [];
+  #unpacked = {};
+
+  constructor(figure, stack) {
+    Object.assign(this, { figure, stack, scan: dataOf(figure), matches: JSON.parse(figure.dataset.matches) });
+    this.screen = this.part(".screen");
+    this.slider = this.part(".slider input");
+    this.count = this.scan.bscans.length;
+    this.toScale = Boolean(this.scan.axialUm && this.scan.lateralUm);
+    this.screen.addEventListener("pointermove", (event) => this.#point(this.positionOf(event).map(Math.round)));
+    this.screen.addEventListener("pointerleave", () => this.#point(null));
+  }
+
+  part(selector) {
+    return this.figure.querySelector(selector);
+  }
+
+  /** The labels of the B-scan shown. */
+  get bscan() {
+    const packed = this.scan.bscans[this.index];
+    if (this.#unpacked.packed !== packed) this.#unpacked = { packed, ...unpackBscan(packed, this.scan) };
+    return this.#unpacked;
+  }
+
+  get size() {
+    return [this.screen.clientWidth, this.screen.clientHeight];
+  }
+
+  /** The magnification at which a whole B-scan just fits. */
+  get fit() {
+    const { width, height, pixel } = this.scan, [across, down] = this.size;
+    return Math.min(across / (width * pixel[0]), down / (height * pixel[1]));
+  }
+
+  /** The greatest magnification that shows all of the retina. */
+  get retinaFit() {
+    const { width, reachRows, pixel } = this.scan, [across, down] = this.size;
+    return Math.max(Math.min(across / (width * pixel[0]), down / (2 * reachRows * pixel[1])), this.fit);
+  }
+
+  /** The position in the middle of the screen: as near to the stack's as leaves no margin. */
+  get middle() {
+    const { width, height, pixel, anchor } = this.scan, magnification = this.stack.magnificationOf(this);
+    return [width, height].map((pixels, axis) => {
+      const reach = Math.min(this.size[axis] / (magnification * pixel[axis]), pixels) / 2;
+      return clamp(anchor[axis] + this.stack.pan[axis] / pixel[axis], reach - 0.5, pixels - 0.5 - reach);
     });
   }
-  return path;
-}
 
-/** Returns a function that shows a B-scan in the figure, or none for null. */
-function makeViewer(figure) {
-  const data = dataOf(figure);
-  const { width, height, pictures, boundaries, fovea, device } = data;
-  const part = (selector) => figure.querySelector(selector);
-  const excluded = unpack(data.excluded, Uint8Array);
-  const doubtful = unpack(data.doubtful, Uint8Array);
-  const rows = boundaries && unpack(boundaries.rows, Uint16Array);
-  const deviceRows = device && unpack(device.rows, Uint16Array);
-  const fundus = document.querySelector(".fundus");
-  const maps = document.querySelectorAll(`.map[data-visit="${figure.dataset.visit}"]`);
-
-  function drawBoundaries(bscan) {
-    const { colours, columns, stepsPerRow } = boundaries;
-    const lines = colours.map((_, boundary) => {
-      const start = (bscan * colours.length + boundary) * columns.length;
-      return columns.map((column, at) => `${column + 0.5},${rows[start + at] / stepsPerRow}`);
-    });
-    part(".boundaries").innerHTML = lines
-      .map((line, at) => `<polyline stroke="${colours[at]}" points="${line}"/>`)
-      .join("");
-    part(".layers").innerHTML = lines
-      .slice(1)
-      .map((line, at) => `<polygon fill="${colours[at]}" points="${lines[at]} ${[...line].reverse()}"/>`)
-      .join("");
+  /** From the scan's coordinates to the screen's. */
+  get matrix() {
+    const [a, d] = this.scan.pixel.map((side) => side * this.stack.magnificationOf(this));
+    const [width, height] = this.size, [ascan, row] = this.middle;
+    return new DOMMatrix([a, 0, 0, d, width / 2 - a * ascan, height / 2 - d * row]);
   }
 
-  return (bscan) => {
-    figure.classList.toggle("unmatched", bscan === null);
-    for (const map of maps) {
-      const arrows = map.querySelector(".position");
-      arrows.style.visibility = bscan === null ? "hidden" : "";
-      arrows.setAttribute("transform", `translate(0 ${JSON.parse(map.dataset.bscans)[bscan] ?? 0})`);
-    }
-    if (bscan === null) {
-      part("figcaption").textContent = "This visit has no B-scan here";
-      return;
-    }
-    const [grey, lesions] = pictures[bscan];
-    part(".grey").setAttribute("href", grey);
-    part(".lesions").style.visibility = lesions ? "" : "hidden";
-    if (lesions) part(".lesions").setAttribute("href", lesions);
-    if (boundaries) drawBoundaries(bscan);
-    if (device) part(".device-lines").setAttribute("d", devicePath(device, deviceRows, bscan));
-    fundus?.querySelector(".line").setAttribute("d", `M${JSON.parse(fundus.dataset.lines)[bscan]}`);
-    part(".excluded").setAttribute("d", columnPath(excluded, bscan, width, 0, height));
-    part(".doubtful").setAttribute("d", columnPath(doubtful, bscan, width, 0.97 * height, height));
+  positionOf({ clientX, clientY }) {
+    const { left, top } = this.screen.getBoundingClientRect();
+    const { x, y } = new DOMPoint(clientX - left, clientY - top).matrixTransform(this.matrix.inverse());
+    return [x, y];
+  }
 
-    const foveal = fovea?.[1] === bscan;
-    const marker = foveal && `M${fovea[0] + 0.5} ${height / 30}l${width / 100} ${-height / 30}h${-width / 50}z`;
-    part(".fovea").setAttribute("d", marker || "");
-    const review = data.review.includes(bscan);
-    figure.classList.toggle("to-review", review);
-    part("figcaption").textContent = [
-      pictures.length > 1 && `B-scan ${bscan} (0–${pictures.length - 1})`,
-      foveal && "through the fovea",
-      review && "doubtful: please review",
+  /** Show a B-scan, or for null that there is none. */
+  show(index) {
+    this.index = index;
+    this.figure.classList.toggle("unmatched", index === null);
+    this.figure.classList.toggle("to-review", this.scan.review.includes(index));
+    if (index !== null) {
+      this.slider.value = index;
+      for (let offset = 0; offset <= LOOK_AHEAD; offset++) [index + offset, index - offset].forEach(this.#load, this);
+    }
+    this.draw();
+    this.figure.dispatchEvent(new Event("show"));
+  }
+
+  draw() {
+    const { scan, index, matrix, size } = this, picture = this.#pictures[index];
+    this.part(".caption").textContent = this.#caption();
+    this.#point(this.pointed);
+    if (!picture?.complete) return; // Labels must never lie on another B-scan's picture.
+    const grey = this.#cleared(".grey"), overlay = new Overlay(this.#cleared(".overlay"), matrix, size);
+    grey.canvas.style.filter = this.stack.filter;
+    grey.transform(matrix.a, 0, 0, matrix.d, matrix.e, matrix.f);
+    if (picture.naturalWidth) grey.drawImage(picture, -0.5, -0.5, scan.width, scan.height);
+    else this.part(".caption").append(" · the picture could not be loaded");
+    overlay.labels(scan, this.bscan, this.stack.shown);
+    if (scan.fovea?.[1] === index) overlay.fovea(scan.fovea[0]);
+    if (this.marked !== null) overlay.ascan(this.marked);
+    if (this.toScale) this.part(".scale-label").textContent = `${overlay.scaleBar(scan)} µm`;
+    this.decorate?.(overlay);
+  }
+
+  #caption() {
+    const { index, count, scan } = this;
+    if (index === null) return "This visit has no B-scan here";
+    return [
+      count > 1 && `B-scan ${index} (0–${count - 1})`,
+      scan.fovea?.[1] === index && "through the fovea",
+      scan.review.includes(index) && "doubtful: please review",
+      scan.bscans[index].reduction > 1 && `at 1/${scan.bscans[index].reduction} of its resolution`,
     ].filter(Boolean).join(" · ");
-  };
-}
-
-// A stack is a slider with the viewers that follow it. Review buttons and maps move the slider.
-for (const stack of document.querySelectorAll(".stack")) {
-  const slider = stack.querySelector("input[type=range]");
-  const moveTo = (position) => {
-    slider.value = position;
-    slider.dispatchEvent(new Event("input"));
-  };
-  for (const figure of stack.querySelectorAll(".viewer")) {
-    const show = makeViewer(figure);
-    const matches = JSON.parse(figure.dataset.matches);
-    slider.addEventListener("input", () => show(matches ? matches[slider.value] : +slider.value));
-
-    for (const map of document.querySelectorAll(`.map[data-visit="${figure.dataset.visit}"]`)) {
-      const drawing = map.querySelector("svg");
-      drawing.addEventListener("click", ({ clientX, clientY }) => {
-        const { y } = new DOMPoint(clientX, clientY).matrixTransform(drawing.getScreenCTM().inverse());
-        const bscans = JSON.parse(map.dataset.bscans);
-        const distances = (matches ?? [...bscans.keys()]).map((bscan) =>
-          bscan === null ? Infinity : Math.abs(bscans[bscan] - y));
-        moveTo(distances.indexOf(Math.min(...distances)));
-      });
-    }
   }
-  for (const button of stack.querySelectorAll("button")) {
-    button.addEventListener("click", () => moveTo(button.value));
-  }
-  // Not earlier: going back to a page restores its controls without an input event.
-  addEventListener("pageshow", () => moveTo(slider.value));
-}
 
-for (const choice of document.querySelectorAll(".choice")) {
-  const menu = choice.querySelector("select");
-  const show = () => choice.querySelectorAll(".option").forEach((option, at) => {
-    option.toggleAttribute("hidden", at !== menu.selectedIndex);
-  });
-  menu.addEventListener("change", show);
-  addEventListener("pageshow", show);
+  #point(position) {
+    const { scan, marked } = this;
+    const inside = position?.every((value, axis) => value >= 0 && value < [scan.width, scan.height][axis]);
+    const point = inside ? position : marked !== null && [marked, null];
+    this.pointed = position;
+    this.part(".readout").textContent = point && this.index !== null ? describePoint(scan, this.bscan, point) : "";
+  }
+
+  #load(index) {
+    const known = this.#pictures[index], failed = known?.complete && !known.naturalWidth;
+    if (!this.scan.bscans[index] || (known && !failed)) return;
+    const picture = (this.#pictures[index] = new Image());
+    picture.onload = picture.onerror = () => index === this.index && this.draw();
+    picture.src = this.scan.bscans[index].picture;
+  }
+
+  /** A blank canvas with the display's own pixels, on which to draw in the page's. */
+  #cleared(selector) {
+    const canvas = this.part(selector), context = canvas.getContext("2d");
+    [canvas.width, canvas.height] = this.size.map((side) => Math.round(side * devicePixelRatio));
+    context.scale(devicePixelRatio, devicePixelRatio);
+    return context;
+  }
 }
