@@ -109,6 +109,11 @@ def build_parser() -> argparse.ArgumentParser:
     )
     _add_moved_scans(nifti)
 
+    review = command("review", "accept, reject and correct results in a browser", _review)
+    review.add_argument("output_dir", metavar="OUT", help="a folder that 'segment' wrote")
+    review.add_argument("--port", type=int, default=8600, metavar="N", help="default 8600")
+    _add_moved_scans(review)
+
     compare = command("compare", "show the change between visits of one eye", _compare)
     compare.add_argument(
         "results", nargs="+", metavar="RESULT", help="each visit's result folder, baseline first"
@@ -269,7 +274,10 @@ def _load_monai() -> None:
 
 def _demo(**options: Any) -> None:
     _load_monai()
+    from monai_ext.flags.flag import as_argument
+
     _print_outcomes(monai_ext.demo(**options))
+    print(f"to check and correct it: retinaseg review {as_argument(options['output_dir'])}")
 
 
 def _segment(**options: Any) -> None:
@@ -305,6 +313,12 @@ def _nifti(**options: Any) -> None:
     from monai_ext.api import write_scans
 
     print(*write_scans(**options), sep="\n")
+
+
+def _review(**options: Any) -> None:
+    from monai_ext.review.serving import serve
+
+    serve(**options)
 
 
 def _compare(**options: Any) -> None:

@@ -111,7 +111,7 @@ def test_measure_and_compare(segment, tmp_path, capsys):
     assert "holds no results" in second
 
 
-def test_demo_with_the_shipped_weights(tmp_path, monkeypatch):
+def test_demo_with_the_shipped_weights(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr(api, "DEMO_SHAPE", (496, 256, 25))
     monkeypatch.setattr(api, "DEMO_SPACING", Spacing(3.87, 23.4, 245))
     assert main(["demo", "-o", str(tmp_path)]) == 0
@@ -119,3 +119,4 @@ def test_demo_with_the_shipped_weights(tmp_path, monkeypatch):
     assert 250 < content["central_subfield_thickness_um"] < 700
     assert content["lesion_volume_nl"]["fluid"] > 10
     assert (tmp_path / "simulated_eye" / "report.html").is_file()
+    assert f"retinaseg review {tmp_path}" in capsys.readouterr().out

@@ -90,6 +90,24 @@ class Study:
                 comparisons[first.name] = Compared(titles, key)
         return comparisons
 
+    def visits_around(self, name: str) -> dict[str, str]:
+        """The titles, by name, of a scan, its baseline and the visits before and after it.
+
+        It is empty for a scan that cannot be compared with any other.
+        """
+        for eye in self.eyes:
+            for place, visit in enumerate(eye.visits):
+                if ours := [record for record in visit if record.name == name]:
+                    before, after = eye.visits[:place], eye.visits[place + 1 : place + 2]
+                    shown = map(fittest, [*before[:1], *before[-1:], ours, *after])
+                    titles = {
+                        record.name: _title(record)
+                        for record in shown
+                        if not self.changes[record.name].row.get("reason")
+                    }
+                    return titles if name in titles and len(titles) > 1 else {}
+        return {}
+
     def most_doubtful_first(self) -> list[Record]:
         """With the scans that a person has reviewed at the end."""
 

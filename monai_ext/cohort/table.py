@@ -42,30 +42,36 @@ def updating_tables(output_dir: Path) -> Iterator[Ledger]:
     """The folder's ledger, to change. Then its tables and page are written from all its results."""
     with write_lock(output_dir):
         yield (ledger := Ledger.read(output_dir))
-        study = Study.of(ledger)
-        rows = [record.row for record in study.records]
-        changes = [change.row for change in study.changes.values()]
-        from_manifest = any("patient" in row for row in rows)
-        keys = KEY_COLUMNS if from_manifest else ("eye",)
-        others = [("file", "reason"), *sorted(ledger.passed_over.items())]
-        texts = {
-            TABLE: scan_table(rows, (*FIRST_COLUMNS, *keys), LAST_COLUMNS),
-            CHANGES: scan_table(changes, *CHANGE_COLUMNS) if from_manifest else None,
-            PASSED_OVER: as_csv(others) if ledger.passed_over else None,
-        }
-        tables = [name for name, text in texts.items() if text]
-        current = {first: shown.key for first, shown in study.comparisons().items()}
-        for name in [name for name, key in ledger.comparisons.items() if current.get(name) != key]:
-            del ledger.comparisons[name]
-            texts[f"{name}/{COMPARISON}"] = None
-        ledger.write({**texts, INDEX: render_study(study, ledger.comparisons, tables)})
+        _write_tables(ledger)
 
 
-def update_tables(output_dir: Path) -> None:
-    """Write the tables and page anew, if this is a cohort's folder."""
-    if has_tables(output_dir):
-        with writing_to(output_dir), updating_tables(output_dir):
-            pass
+def update_tables(output_dir: Path) -> Study | None:
+    """Write the tables and page anew and return what they show, if this is a cohort's folder."""
+    if not has_tables(output_dir):
+        return None
+    with writing_to(output_dir), write_lock(output_dir):
+        return _write_tables(Ledger.read(output_dir))
+
+
+def _write_tables(ledger: Ledger) -> Study:
+    study = Study.of(ledger)
+    rows = [record.row for record in study.records]
+    changes = [change.row for change in study.changes.values()]
+    from_manifest = any("patient" in row for row in rows)
+    keys = KEY_COLUMNS if from_manifest else ("eye",)
+    others = [("file", "reason"), *sorted(ledger.passed_over.items())]
+    texts = {
+        TABLE: scan_table(rows, (*FIRST_COLUMNS, *keys), LAST_COLUMNS),
+        CHANGES: scan_table(changes, *CHANGE_COLUMNS) if from_manifest else None,
+        PASSED_OVER: as_csv(others) if ledger.passed_over else None,
+    }
+    tables = [name for name, text in texts.items() if text]
+    current = {first: shown.key for first, shown in study.comparisons().items()}
+    for name in [name for name, key in ledger.comparisons.items() if current.get(name) != key]:
+        del ledger.comparisons[name]
+        texts[f"{name}/{COMPARISON}"] = None
+    ledger.write({**texts, INDEX: render_study(study, ledger.comparisons, tables)})
+    return study
 
 
 def scan_table(rows: Sequence[Mapping[str, Any]], first: Sequence[str], last: Sequence[str]) -> str:

@@ -21,7 +21,7 @@ class Remedy(NamedTuple):
 
     def command(self, data: Mapping[str, Any], folder: Folder | None) -> str:
         """What to run for the result in `folder`."""
-        target = "RESULT" if folder is None else _as_argument(str(folder))
+        target = "RESULT" if folder is None else as_argument(str(folder))
         return f"retinaseg measure {target} {self.options.format_map(data)}".rstrip()
 
     def sentence(self, data: Mapping[str, Any], folder: Folder | None) -> str:
@@ -66,7 +66,7 @@ class Flag:
         return f"{self.code}: {self.sentence(folder)}"
 
 
-def _as_argument(path: str) -> str:
+def as_argument(path: str) -> str:
     """Write a path so that this system's shell passes it on as it is, and not as an option."""
     path = f".{os.sep}{path}" if path.startswith("-") else path
     return f'"{path}"' if os.name == "nt" else shlex.quote(path)

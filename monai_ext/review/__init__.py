@@ -1,0 +1,1 @@
+"""``retinaseg review``: a local page on which graders accept, reject and correct results."""

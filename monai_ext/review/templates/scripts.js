@@ -1,0 +1,6 @@
+"use strict";
+{% include "viewer_scripts.js" %}
+{% for script in ("requests", "worklist", "draft", "tools", "review") %}
+{% include script ~ ".js" %}
+
+{% endfor %}
