@@ -20,6 +20,11 @@ STAGES_UM = ((400.0, np.inf), (400.0, 60.0), (300.0, 40.0), (180.0, 30.0), (110.
 # hump is the RPE.
 DEPTH_TOLERANCE = 2.0
 SMALLEST_WIDTH = 5
+# A bridge rests on columns that are this sure, and this near to the curve.
+PIER_UM = 20.0
+# Its error grows by this share of the distance from its piers: twice what we measured by hiding
+# 0.9 to 3.9 mm of a sure BM in 175 real B-scans.
+BRIDGE_ERROR = 0.025
 
 
 def fit_membrane(rows: np.ndarray, spread: np.ndarray, spacing_um: Sequence[float]) -> np.ndarray:
@@ -38,6 +43,19 @@ def fit_membrane(rows: np.ndarray, spread: np.ndarray, spacing_um: Sequence[floa
         agreement = np.maximum(agreement, 1 - np.minimum(before, after))
         curve = _smoothing_spline(rows, certainty * agreement, length_um / lateral_um)
     return curve.astype(rows.dtype)
+
+
+def bridge_spread(
+    curves: np.ndarray, rows: np.ndarray, spread: np.ndarray, spacing_um: Sequence[float]
+) -> np.ndarray:
+    """How many rows the fit to `rows` may be off: infinitely many past the last sure column."""
+    axial_um, lateral_um = spacing_um
+    piers = np.maximum(spread, np.abs(curves - rows)) * axial_um < PIER_UM
+    x = np.arange(rows.shape[1])
+    before = x - np.maximum.accumulate(np.where(piers, x, -np.inf), axis=1)
+    after = np.minimum.accumulate(np.where(piers, x, np.inf)[:, ::-1], axis=1)[:, ::-1] - x
+    reach_um = np.where(np.isinf(before + after), np.inf, np.minimum(before, after)) * lateral_um
+    return (PIER_UM + BRIDGE_ERROR * reach_um) / axial_um
 
 
 def join_bscans(curves: np.ndarray, spread: np.ndarray, spacing_um: Sequence[float]) -> np.ndarray:

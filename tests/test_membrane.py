@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from monai_ext.elevations import ped_columns
-from monai_ext.membrane import fit_membrane, join_bscans
+from monai_ext.membrane import bridge_spread, fit_membrane, join_bscans
 from tests.wet_amd import SPACING_UM
 
 X = np.linspace(-1, 1, 265, dtype=np.float32)
@@ -52,3 +52,10 @@ def test_bm_follows_the_less_sure_flanks_of_a_deep_bowl():
     truth = 400 - 250 * np.abs(X) ** 2.5
     spread = 1 + 8 * np.abs(X)
     assert np.abs(fit_membrane(truth[None], spread[None], SPACING_UM)[0] - truth).max() < 8
+
+
+def test_a_bridge_is_less_sure_far_from_its_piers_and_unknown_without_one():
+    rows, spread = np.full((1, len(X)), 300.0), np.where(UNDER_PED | (X > 0.8), 40, 1.0)[None]
+    bridged = bridge_spread(rows, rows, spread, SPACING_UM)[0] * SPACING_UM[0]
+    assert bridged[UNDER_PED].max() == pytest.approx(20 + 0.025 * 600, abs=1)
+    assert np.isinf(bridged[X > 0.8]).all()

@@ -9,7 +9,7 @@ from monai.transforms.compose import Compose
 from torch import Tensor
 from torch.utils.data import default_collate
 
-from monai_ext.data.prepared import Grading, PreparedCase
+from monai_ext.data.prepared import PreparedCase, Supervision
 from monai_ext.data.seeded_batches import SeededBatches
 from monai_ext.errors import InputError
 
@@ -24,12 +24,12 @@ def steps_per_pass(cases: Sequence[PreparedCase], streams: Mapping[str, int]) ->
 
 def _pools(cases: Sequence[PreparedCase]) -> dict[str, np.ndarray]:
     """For each pool, which of all the cases' B-scans are in it."""
-    grading = np.concatenate([case.grading for case in cases])
+    supervision = np.concatenate([case.supervision for case in cases])
     return {
-        "layers": grading == Grading.LAYERS,
-        "lesions": grading == Grading.LESIONS,
-        "labelled": grading != Grading.NOTHING,
-        "unlabelled": grading == Grading.NOTHING,
+        "layers": supervision == Supervision.LAYERS,
+        "lesions": supervision == Supervision.LESIONS,
+        "labelled": supervision != Supervision.NOTHING,
+        "unlabelled": supervision == Supervision.NOTHING,
     }
 
 

@@ -29,7 +29,7 @@ CACHE_FORMAT = 2
 BRUCH_UM = 4.0
 
 
-class Grading(IntEnum):
+class Supervision(IntEnum):
     """The most that a person graded on a B-scan."""
 
     NOTHING = 0
@@ -78,9 +78,9 @@ class PreparedCase:
         return _mapped(self.folder / "limits.npy")
 
     @property
-    def grading(self) -> np.ndarray:
-        """``(D,)``, each B-scan's `Grading`."""
-        return np.load(self.folder / "grading.npy")
+    def supervision(self) -> np.ndarray:
+        """``(D,)``, each B-scan's `Supervision`."""
+        return np.load(self.folder / "supervision.npy")
 
 
 class Teacher(Protocol):
@@ -177,17 +177,16 @@ def _resample(
     for bscan in np.flatnonzero([bool(marked and scheme.boundaries) for marked in marks]):
         limits[bscan] = boundary_limits(marks[bscan], scheme, spacing_um[0])
     _attach_rpe(rows, lesions, lesions_graded, scheme, spacing_um[0])
-    grading = np.select(
-        [np.isfinite(rows).any(axis=(1, 2)), lesions_graded.any(axis=1) | list(map(bool, marks))],
-        [Grading.LAYERS, Grading.LESIONS],
-    )
+    supervision = np.where([bool(marked) for marked in marks], Supervision.LESIONS, 0)
+    supervision[lesions_graded.any(axis=1)] = Supervision.LESIONS
+    supervision[np.isfinite(rows).any(axis=(1, 2))] = Supervision.LAYERS
     return {
         "image": image,
         "rows": rows,
         "limits": limits,
         "lesions": lesions,
         "lesions_graded": lesions_graded,
-        "grading": grading,
+        "supervision": supervision,
     }
 
 
@@ -215,7 +214,9 @@ def _attach_rpe(
     classes = [scheme.lesion_labels[name] - 1 for name in scheme.classes_in("RPE elevation")]
     if classes and {"OB-RPE", "BM"} <= set(scheme.boundaries):
         outer, membrane = (rows[:, scheme.boundaries.index(name)] for name in ("OB-RPE", "BM"))
-        attached = graded[:, classes].all(axis=1)[:, None] & ~lesions[:, classes].any(axis=(1, 2))
+        attached = graded[:, classes].all(axis=1, keepdims=True) & ~lesions[:, classes].any(
+            axis=(1, 2)
+        )
         np.copyto(outer, membrane - BRUCH_UM / axial_um, where=attached & np.isnan(outer))
 
 

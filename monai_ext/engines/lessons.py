@@ -57,11 +57,11 @@ class Lesson:
         names = [name for name in self.scheme.boundaries if name in opinion.boundaries]
         if not names:
             return
-        surfaces, spread = self._locate(opinion, [names[0], names[-1]])
-        if self._sure(names[0], spread[0]).mean() < LEAST_SURE_SHARE:
+        surfaces, spreads = self._locate(opinion, [names[0], names[-1]])
+        if self._sure(names[0], spreads[0]).mean() < LEAST_SURE_SHARE:
             return
         outlined = self.graded[self._planes("RPE elevation")].all()
-        bridged = fit_membrane(surfaces[1:], spread[1:], self.spacing_um)[0]
+        bridged = fit_membrane(surfaces[1:], spreads[1:], self.spacing_um)[0]
         self._add_lesions(opinion, surfaces[0], np.maximum(surfaces[1], bridged))
         if {"IRF", "SRF"} <= opinion.lesions.keys() & self.scheme.lesions.keys():
             self._part_fluid(opinion)

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from monai_ext.data.prepared import Grading, PreparedCase
+from monai_ext.data.prepared import PreparedCase, Supervision
 from monai_ext.engines.lessons import Lesson, Opinion
 from monai_ext.inference.bscan_inferer import bright_band
 from monai_ext.inference.bundles import build, load_bundle
@@ -67,11 +67,11 @@ class ModelTeacher:
 
     def teach(self, case: PreparedCase, scheme: LabelScheme) -> dict[str, np.ndarray]:
         """All of the case's arrays by name, for a model of `scheme`."""
-        grading = case.grading
-        ungraded = np.flatnonzero(grading == Grading.NOTHING)
+        supervision = case.supervision
+        ungraded = np.flatnonzero(supervision == Supervision.NOTHING)
         parts = np.array_split(ungraded, self.most_ungraded)
-        kept = sorted([*np.flatnonzero(grading), *(p[len(p) // 2] for p in parts if len(p))])
-        names = ("image", "rows", "limits", "lesions", "lesions_graded", "grading")
+        kept = sorted([*np.flatnonzero(supervision), *(p[len(p) // 2] for p in parts if len(p))])
+        names = ("image", "rows", "limits", "lesions", "lesions_graded", "supervision")
         arrays = {name: getattr(case, name)[kept] for name in names}
         for image, rows, limits, lesions, graded, _ in zip(*arrays.values(), strict=True):
             if np.isnan(rows).any() or not graded.all():

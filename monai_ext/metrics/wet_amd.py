@@ -83,7 +83,8 @@ class WetAMDProtocol(Metric):
             side = round(len(valid) * (1 - CENTRE_SHARE) / 2)
             return {"centre_lost": float(valid[side:-side].mean() < LEAST_MEASURED_SHARE)}
         errors_um = np.abs(_rows_by_name(segmentation)["BM"] - outline_floor(outline.mask)) * ROW_UM
-        flagged, figures = doubtful | ~valid, {}
+        flagged = doubtful | ~valid
+        figures: Figures = {}
         for group, columns in zip(GROUPS, (True, flagged, ~flagged), strict=True):
             if (errors := errors_um[columns & np.isfinite(errors_um)]).size:
                 figures |= {f"bm_error_um{group}": errors.mean(), f"bm_columns{group}": errors.size}

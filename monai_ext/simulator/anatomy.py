@@ -24,7 +24,7 @@ class Span(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Anatomy:
+class EyeShape:
     """One eye.
 
     Attributes:
@@ -55,7 +55,7 @@ def grow_eye(
     lesions: Collection[str],
     severity: float,
     rng: np.random.Generator,
-) -> Anatomy:
+) -> EyeShape:
     """Draw an eye at the positions `x` and `y`, both ``(W, D)``.
 
     The draws do not depend on the grid, `lesions` or `severity`, so a seed stands for one eye.
@@ -91,7 +91,7 @@ def grow_eye(
         "PED": [Span(rpe_bottom, rpe_bottom + ped)],
         "SHRM": [Span(rpe_top - shrm, rpe_top)],
     }
-    return Anatomy(boundaries, spans, edema, _vessels(x, y, rng))
+    return EyeShape(boundaries, spans, edema, _vessels(x, y, rng))
 
 
 def _bell(distance: np.ndarray, width: float | np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ import numpy as np
 from monai_ext.errors import InputError
 from monai_ext.geometry import Eye, Geometry, Spacing
 from monai_ext.schemes import BOUNDARY_NAMES, LabelScheme
-from monai_ext.simulator.anatomy import Anatomy, Span, grow_eye
+from monai_ext.simulator.anatomy import EyeShape, Span, grow_eye
 from monai_ext.simulator.imaging import image_eye
 from monai_ext.volume import Annotation, LesionGrading, Scan, Segmentation
 
@@ -99,7 +99,7 @@ def simulate_eye(
     return SimulatedEye(Scan(image, geometry), _annotate(anatomy, height, axial_um))
 
 
-def _place(anatomy: Anatomy, image_um: float, level: float) -> Anatomy:
+def _place(anatomy: EyeShape, image_um: float, level: float) -> EyeShape:
     """Move the retina into the image, with the share `level` of the spare depth above it."""
     top, extent = anatomy.boundaries.min(), np.ptp(anatomy.boundaries)
     scale = min(1, MAX_RETINA_SHARE * image_um / extent)
@@ -111,7 +111,7 @@ def _place(anatomy: Anatomy, image_um: float, level: float) -> Anatomy:
     return replace(anatomy, boundaries=scale * anatomy.boundaries + offset, lesions=lesions)
 
 
-def _annotate(anatomy: Anatomy, height: int, axial_um: float) -> Annotation:
+def _annotate(anatomy: EyeShape, height: int, axial_um: float) -> Annotation:
     def to_rows(depth_um: np.ndarray) -> np.ndarray:
         return (depth_um / axial_um).astype(np.float32)
 

@@ -8,7 +8,7 @@ RPE's bright band.
 import numpy as np
 from scipy import ndimage
 
-from monai_ext.simulator.anatomy import Anatomy, Span
+from monai_ext.simulator.anatomy import EyeShape, Span
 
 # The level below each boundary, from the nerve fibre layer to the choroid.
 LAYER_LEVELS = (140, 92, 102, 70, 86, 52, 55, 108, 172, 150, 92)
@@ -24,7 +24,7 @@ Edge = tuple[np.ndarray, np.ndarray | float]
 
 
 def image_eye(
-    anatomy: Anatomy, *, height: int, pixel_um: tuple[float, float], rng: np.random.Generator
+    anatomy: EyeShape, *, height: int, pixel_um: tuple[float, float], rng: np.random.Generator
 ) -> np.ndarray:
     """Render ``(H, W, D)`` uint8, with depth 0 at row 0 and `pixel_um` as (axial, lateral)."""
     _, width, count = anatomy.boundaries.shape
@@ -70,7 +70,7 @@ def image_eye(
     return image.transpose(1, 2, 0)
 
 
-def _edges(anatomy: Anatomy, rng: np.random.Generator) -> list[Edge]:
+def _edges(anatomy: EyeShape, rng: np.random.Generator) -> list[Edge]:
     levels = np.array(LAYER_LEVELS) * rng.uniform(0.94, 1.06, len(LAYER_LEVELS))
     _, _, _, inl, _, onl, _, outer_segments, _, bruch, _ = levels
     ilm, gcl, *_, elm, ellipsoid, _, _, _ = anatomy.boundaries

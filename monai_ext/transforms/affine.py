@@ -14,22 +14,21 @@ from monai_ext.transforms.sample import SAMPLE_KEYS, RandSampleTransformd, Sampl
 BRIGHTNESS_POWER = 4
 # The retina sits a little low in a crop, which leaves room for it to swell.
 RETINA_POSITION = (0.56, 0.5)
+# A staphyloma or a dome-shaped macula raises BM with the RPE, and is no PED. As shares of `sag`.
+RIDGE_CHANCE, RIDGE_HEIGHT, RIDGES_PER_CROP = 0.25, 0.35, (0.6, 1.4)
 
 
 class Warp(NamedTuple):
     """Moves each (row, column) point to ``matrix @ point + offset`` in an image of `size`.
 
     Attributes:
-        sag_rows: The new image's middle column then lies this much lower than its ends.
+        bend: ``(W,)``, the rows by which each column of the new image then moves down.
     """
 
     matrix: np.ndarray
     offset: np.ndarray
     size: Sequence[int]
-    sag_rows: float = 0.0
-
-    def _sag(self) -> np.ndarray:
-        return self.sag_rows * (1 / 3 - np.linspace(-1, 1, self.size[1], dtype=np.float32) ** 2)
+    bend: np.ndarray | float = 0.0
 
     def lines(self, rows: np.ndarray) -> np.ndarray:
         """Resample lines ``(..., W)``. Gaps, folds and points outside the image become NaN."""
@@ -43,7 +42,7 @@ class Warp(NamedTuple):
             furthest = np.maximum.accumulate(columns)
             moved[furthest > np.minimum.accumulate(columns[::-1])[::-1]] = np.nan
             warped[index] = np.interp(np.arange(width), furthest, moved, left=np.nan, right=np.nan)
-        warped += self._sag()
+        warped += self.bend
         return np.where((warped >= 0) & (warped <= height - 1), warped, np.nan)
 
     def apply(self, sample: Sample) -> None:
@@ -55,14 +54,14 @@ class Warp(NamedTuple):
         rows, columns = np.ogrid[: self.size[0], : self.size[1]]
         grid = np.empty((2, *self.size), dtype=np.float32)
         for plane, start, (down, across) in zip(grid, origin, steps, strict=True):
-            plane[:] = (start + down * rows) + (across * columns - down * self._sag())
+            plane[:] = (start + down * rows) + (across * columns - down * self.bend)
         marked, channels = sample.lesions.any(axis=(1, 2)), len(sample.image)
         pixels = torch.from_numpy(np.concatenate([sample.image, sample.lesions[marked]]))
         warped = functional.grid_sample(
             pixels[None], torch.from_numpy(grid).permute(1, 2, 0)[None], align_corners=False
         )[0].numpy()
         sample.image = warped[:channels]
-        sample.lesions = np.zeros((len(marked), *self.size), dtype=np.float32)
+        sample.lesions = np.zeros((len(sample.lesions), *self.size), dtype=np.float32)
         sample.lesions[marked] = warped[channels:]
         sample.rows = self.lines(sample.rows)
         sample.limits = None if sample.limits is None else self.lines(sample.limits)
@@ -114,8 +113,14 @@ class RandAffineCropd(RandSampleTransformd):
         reach = self.size[1] / abs(scale[1]) / 2
         centre = self._centre(sample, reach) if sample.centre is None else sample.centre
         offset = (self.size - 1) * RETINA_POSITION + draws[5:] - matrix @ centre
-        sag_rows = self.R.triangular(-0.5, 0, 1) * self.sag_rows
-        Warp(matrix, offset, self.size.tolist(), sag_rows).apply(sample)
+        Warp(matrix, offset, self.size.tolist(), self._bend()).apply(sample)
+
+    def _bend(self) -> np.ndarray:
+        x = np.linspace(-1, 1, self.size[1])
+        bowl = self.R.triangular(-0.5, 0, 1) * (1 / 3 - x**2)
+        ridges = np.sin(np.pi * (self.R.uniform(*RIDGES_PER_CROP) * x + self.R.uniform(0, 2)))
+        ridges *= self.R.uniform(0, RIDGE_HEIGHT) * (self.R.rand() < RIDGE_CHANCE)
+        return (self.sag_rows * (bowl + ridges)).astype(np.float32)
 
     def _centre(self, sample: Sample, reach: float) -> np.ndarray:
         """A point in the retina from which `reach` columns each way are graded, if any are."""

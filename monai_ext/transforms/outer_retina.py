@@ -10,9 +10,15 @@ from monai.transforms.transform import MapTransform
 from scipy.ndimage import binary_propagation
 from torch import Tensor
 
-from monai_ext.elevations import ALONG_BSCAN, PLAIN_LIFT_UM, RPE_THICKNESS_UM, ped_columns
+from monai_ext.elevations import (
+    ALONG_BSCAN,
+    PED_LIFT_UM,
+    PLAIN_LIFT_UM,
+    RPE_THICKNESS_UM,
+    ped_columns,
+)
 from monai_ext.errors import InputError
-from monai_ext.membrane import fit_membrane, join_bscans
+from monai_ext.membrane import bridge_spread, fit_membrane, join_bscans
 from monai_ext.schemes import LabelScheme
 from monai_ext.topology import order_boundaries
 
@@ -57,7 +63,9 @@ class SettleOuterRetinad(MapTransform):
         for key in self.key_iterator(data):
             rows = data[f"{key}_rows"].movedim(-1, 0).float().clone()
             if "BM" in self.scheme.boundaries and f"{key}_spread" in data:
-                self._steady(rows.numpy(), data[f"{key}_spread"].movedim(-1, 0).numpy())
+                spread = data[f"{key}_spread"].movedim(-1, 0).clone()
+                self._steady(rows.numpy(), spread.numpy())
+                settled[f"{key}_spread"] = spread.movedim(0, -1)
             rows = order_boundaries(rows)
             if self.scheme.lesions:
                 self._settle_lesions(data[key].movedim(-1, 0), rows)
@@ -65,10 +73,17 @@ class SettleOuterRetinad(MapTransform):
         return settled
 
     def _steady(self, rows: np.ndarray, spread: np.ndarray) -> None:
-        """Fit BM in ``(D, S, w)``, and bridge the boundaries that are lost."""
-        index, columns = self.scheme.boundaries.index("BM"), np.arange(rows.shape[2])
-        curves = fit_membrane(rows[:, index], spread[:, index], self.spacing_um)
-        rows[:, index] = join_bscans(curves, spread[:, index], self.spacing_um)
+        """Fit BM, and bridge the boundaries that are lost, in place in ``(D, S, w)``."""
+        names, columns = list(self.scheme.boundaries), np.arange(rows.shape[2])
+        index = names.index("BM")
+        found, unsure = rows[:, index].copy(), spread[:, index]
+        curves = fit_membrane(found, unsure, self.spacing_um)
+        rows[:, index] = join_bscans(curves, unsure, self.spacing_um)
+        if "OB-RPE" in names:
+            # Under a PED, BM is as sure as the bridge. At the disc there is none to be sure of.
+            hidden = (curves - rows[:, names.index("OB-RPE")]) * self.spacing_um[0] >= PED_LIFT_UM
+            bridged = bridge_spread(curves, found, unsure, self.spacing_um)
+            np.minimum(unsure, bridged, out=unsure, where=hidden)
         doubt = np.interp(spread * self.spacing_um[0], LOST_SPREAD_UM, (0, 1))
         lost = doubt.any(axis=2) & ~doubt.all(axis=2) & np.isin(self.scheme.boundaries, BRIDGED)
         for bscan, boundary in np.argwhere(lost):

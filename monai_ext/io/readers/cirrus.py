@@ -32,7 +32,7 @@ LINE_WIDTHS = (1024, 4096)
 COMPANIONS = re.compile(r"(?i)_(hidef|lslo|iris|noise|flowcube(_z|_raw)?)$")
 
 
-class Protocol(NamedTuple):
+class ScanProtocol(NamedTuple):
     """How a file's B-scans were taken. Separate lines have no `side_mm`: the operator sets it."""
 
     width: int
@@ -44,11 +44,11 @@ class Protocol(NamedTuple):
 PROTOCOL_BY_BYTES = {
     HEIGHT * protocol.width * protocol.depth: protocol
     for protocol in (
-        Protocol(512, 128, CUBE_SIDE_MM),
-        Protocol(200, 200, CUBE_SIDE_MM),
-        Protocol(1024, 5),
-        Protocol(4096, 5),
-        Protocol(1024, 21),
+        ScanProtocol(512, 128, CUBE_SIDE_MM),
+        ScanProtocol(200, 200, CUBE_SIDE_MM),
+        ScanProtocol(1024, 5),
+        ScanProtocol(4096, 5),
+        ScanProtocol(1024, 21),
     )
 }
 
@@ -88,18 +88,18 @@ def read(source: ScanSource) -> StoredScan:
     return StoredScan(bscans, geometry, examination=Examination(exported["patient"], date=date))
 
 
-def _protocol(path: Path) -> Protocol:
+def _protocol(path: Path) -> ScanProtocol:
     """Go by the name and check it against the size, or go by the size alone."""
     name, size = path.stem, path.stat().st_size
     if named := CUBE.search(name):
-        protocol = Protocol(int(named[1]), int(named[2]), CUBE_SIDE_MM)
+        protocol = ScanProtocol(int(named[1]), int(named[2]), CUBE_SIDE_MM)
     elif named := ANGIOGRAPHY.search(name):
         side = round(math.sqrt(size / HEIGHT))
-        protocol = Protocol(side, side, float(named[1]))
+        protocol = ScanProtocol(side, side, float(named[1]))
     elif named := LINES.search(name):
         count = int(named[1] or LINES_OF_PROTOCOL[named[2].lower()])
         width = min(LINE_WIDTHS, key=lambda width: abs(HEIGHT * width * count - size))
-        protocol = Protocol(width, count)
+        protocol = ScanProtocol(width, count)
     elif size in PROTOCOL_BY_BYTES:
         return PROTOCOL_BY_BYTES[size]
     else:

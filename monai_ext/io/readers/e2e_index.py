@@ -32,7 +32,7 @@ class Owner(NamedTuple):
     series: int = NONE
 
 
-class Record(NamedTuple):
+class Chunk(NamedTuple):
     """Where a record's content lies, and the B-scan of its series that it describes, if any."""
 
     kind: int
@@ -41,11 +41,11 @@ class Record(NamedTuple):
     size: int
 
 
-def read_index(file: BinaryIO) -> dict[Owner, list[Record]]:
+def read_index(file: BinaryIO) -> dict[Owner, list[Chunk]]:
     """Every intact record, in the order of the file. An entry that points astray is left out."""
     base = WRAPPER_BYTES if file.read(len(WRAPPER)) == WRAPPER else 0
     length = file.seek(0, os.SEEK_END)
-    records: dict[Owner, list[Record]] = defaultdict(list)
+    records: dict[Owner, list[Chunk]] = defaultdict(list)
     end, beyond = 0, {}
     for position, kind in sorted(dict(_entries(file, base, length)).items()):
         if position + RECORD.size > length:
@@ -55,7 +55,7 @@ def read_index(file: BinaryIO) -> dict[Owner, list[Record]]:
         if mark == b"MDbData":
             end = position + RECORD.size + size
             check_length(file, end)
-            records[Owner(*owner)].append(Record(kind, bscan, position + RECORD.size, size))
+            records[Owner(*owner)].append(Chunk(kind, bscan, position + RECORD.size, size))
     # Records follow each other, so an absent one that should come next was cut off.
     if end in beyond and IMAGE in beyond.values():
         check_length(file, max(beyond) + RECORD.size)

@@ -16,7 +16,7 @@ from monai_ext.geometry import Eye
 from monai_ext.io.anatomy import region_named
 from monai_ext.io.guards import check_shape
 from monai_ext.io.laterality import eye_named
-from monai_ext.io.readers.e2e_index import IMAGE, NONE, Owner, Record, read_index
+from monai_ext.io.readers.e2e_index import IMAGE, NONE, Chunk, Owner, read_index
 from monai_ext.io.readers.e2e_registration import Registration
 from monai_ext.io.readers.fields import field, read_at, text, usable_rows, windows_day
 from monai_ext.io.readers.series import one_scan_a_series
@@ -65,9 +65,9 @@ GREY_LEVELS = to_picture(np.ldexp(1 + _MANTISSAS / (1 << 10), _EXPONENTS - 63))
 class Tomogram(NamedTuple):
     """The image record of one B-scan with its ``(H, W)``, and its other records."""
 
-    image: Record
+    image: Chunk
     shape: tuple[int, int]
-    records: list[Record]
+    records: list[Chunk]
 
 
 def list_scans(source: ScanSource) -> list[ScanSource]:
@@ -141,22 +141,22 @@ def um_per_degree(focus_dioptres: float, cornea_mm: float = USUAL_CORNEA_MM) -> 
     return 1023.02 / (17.21 / cornea_mm + 1.247 + focus_dioptres / 17.455)
 
 
-def _series(index: Mapping[Owner, list[Record]]) -> list[Owner]:
+def _series(index: Mapping[Owner, list[Chunk]]) -> list[Owner]:
     return sorted((owner for owner in index if owner.series != NONE), key=lambda o: o.series)
 
 
-def _all(file: BinaryIO, records: Sequence[Record], kind: Kind) -> list[bytes]:
+def _all(file: BinaryIO, records: Sequence[Chunk], kind: Kind) -> list[bytes]:
     return [read_at(file, record.start, record.size) for record in records if record.kind == kind]
 
 
-def _first(file: BinaryIO, records: Sequence[Record], kind: Kind) -> bytes:
+def _first(file: BinaryIO, records: Sequence[Chunk], kind: Kind) -> bytes:
     found = next((record for record in records if record.kind == kind), None)
     return read_at(file, found.start, found.size) if found else b""
 
 
 def _images(
-    file: BinaryIO, records: Sequence[Record], shown: int
-) -> list[tuple[Record, tuple[int, int]]]:
+    file: BinaryIO, records: Sequence[Chunk], shown: int
+) -> list[tuple[Chunk, tuple[int, int]]]:
     """The whole images of one kind, with their shapes."""
     images = []
     for record in records:
@@ -170,7 +170,7 @@ def _images(
     return images
 
 
-def _tomograms(file: BinaryIO, records: Sequence[Record]) -> list[Tomogram]:
+def _tomograms(file: BinaryIO, records: Sequence[Chunk]) -> list[Tomogram]:
     """The B-scans of a series that have both their pixels and their line."""
     by_bscan = defaultdict(list)
     for record in records:
@@ -183,18 +183,18 @@ def _tomograms(file: BinaryIO, records: Sequence[Record]) -> list[Tomogram]:
     ]
 
 
-def _pixels(file: BinaryIO, image: Record, shape: tuple[int, int], dtype: str) -> np.ndarray:
+def _pixels(file: BinaryIO, image: Chunk, shape: tuple[int, int], dtype: str) -> np.ndarray:
     stored = read_at(file, image.start, image.size)
     return np.frombuffer(stored, dtype, math.prod(shape), IMAGE_HEADER.size).reshape(shape)
 
 
-def _eye(file: BinaryIO, records: Sequence[Record]) -> Eye | None:
+def _eye(file: BinaryIO, records: Sequence[Chunk]) -> Eye | None:
     letters = (_first(file, records, kind)[at : at + 1] for kind, at in EYE_OFFSETS.items())
     return next(filter(None, (eye_named(text(letter)) for letter in letters)), None)
 
 
 def _cornea_mm(
-    file: BinaryIO, series: Sequence[Record], study: Sequence[Record], eye: Eye | None
+    file: BinaryIO, series: Sequence[Chunk], study: Sequence[Chunk], eye: Eye | None
 ) -> float:
     """The corneal radius that was set for the scan, else that of the eye in the study."""
     radii = [field(_first(file, series, Kind.LOCALISER_SETTINGS), 457, "d", 0)]
@@ -202,7 +202,7 @@ def _cornea_mm(
     return next((radius for radius in radii if 5 < radius < 12), USUAL_CORNEA_MM)
 
 
-def _read_localiser(file: BinaryIO, records: Sequence[Record], field_um: float) -> Localiser | None:
+def _read_localiser(file: BinaryIO, records: Sequence[Chunk], field_um: float) -> Localiser | None:
     """The series' picture. A line scan may have only the one that was taken with it."""
     images = sorted(_images(file, records, FUNDUS), key=lambda image: image[0].bscan)
     if not images:
