@@ -41,7 +41,8 @@ def scan_metadata(scan: Scan) -> dict[str, Any]:
 
 def scan_to_tensor(scan: Scan) -> MetaTensor:
     """The scan as uint8 ``(1, H, W, D)``, as `LoadImage` gives it with `OCTReader`."""
-    pixels = torch.from_numpy(np.require(scan.image, requirements="W"))
+    by_bscan = np.require(scan.image.transpose(2, 0, 1), requirements=["C", "W"])
+    pixels = torch.from_numpy(by_bscan).movedim(0, -1)
     return MetaTensor(pixels[None], meta=scan_metadata(scan))
 
 

@@ -214,9 +214,8 @@ def _attach_rpe(
     classes = [scheme.lesion_labels[name] - 1 for name in scheme.classes_in("RPE elevation")]
     if classes and {"OB-RPE", "BM"} <= set(scheme.boundaries):
         outer, membrane = (rows[:, scheme.boundaries.index(name)] for name in ("OB-RPE", "BM"))
-        attached = graded[:, classes].all(axis=1, keepdims=True) & ~lesions[:, classes].any(
-            axis=(1, 2)
-        )
+        marked = lesions[:, classes].any(axis=(1, 2))
+        attached = graded[:, classes].all(axis=1, keepdims=True) & ~marked
         np.copyto(outer, membrane - BRUCH_UM / axial_um, where=attached & np.isnan(outer))
 
 

@@ -47,16 +47,22 @@ class RandShading(RandomizableTransform):
 
 
 class RandBlankMargind(RandSampleTransformd):
-    """Take the retina out of a sample's first or last columns, as registration and the pupil do."""
+    """Take the retina out of a sample's ends, as registration, the pupil and a small field do.
+
+    Otherwise the field's width would tell a network which data set, and so which graders' habits,
+    a B-scan comes from.
+    """
 
     def _change(self, sample: Sample) -> None:
-        count = self.R.randint(3, max(sample.image.shape[2] // 4, 4))
-        blank = slice(count) if self.R.rand() < 0.5 else slice(-count, None)
-        level, margin = self.R.uniform(0, 0.1), sample.image[0, :, blank]
-        margin[:] = level + grain(self.R, margin.shape, level / 3)
-        sample.rows[:, blank], sample.lesions[..., blank] = np.nan, 0
-        if sample.limits is not None:
-            sample.limits[..., blank] = np.nan
+        first, last = self.R.randint(3, max(sample.image.shape[2] // 4, 4), size=2)
+        ends = [slice(first), slice(-last, None)]
+        level = max(self.R.uniform(-0.1, 0.1), 0)
+        for blank in ends if self.R.rand() < 0.5 else [ends[self.R.randint(2)]]:
+            margin = sample.image[0, :, blank]
+            margin[:] = level + grain(self.R, margin.shape, level / 3)
+            sample.rows[:, blank], sample.lesions[..., blank] = np.nan, 0
+            if sample.limits is not None:
+                sample.limits[..., blank] = np.nan
 
 
 class RandObstructionsd(RandSampleTransformd):

@@ -61,6 +61,11 @@ def test_a_bscan_gives_the_same_result_alone(segmenter):
     np.testing.assert_array_equal(alone.rows, segmenter(EYE.scan).rows[..., 1:])
 
 
+def test_a_mirrored_view_gives_the_mirrored_result(segmenter):
+    mirrored = segmenter(Scan(EYE.scan.image[:, ::-1], EYE.scan.geometry))
+    assert np.abs(mirrored.rows[:, ::-1] - segmenter(EYE.scan).rows).mean() < 0.5
+
+
 def test_the_fast_path_agrees_with_the_plain_network(segmenter, monkeypatch):
     image = torch.rand(1, 1, 64, 48)
     folded = fold_batch_norms(segmenter.network)

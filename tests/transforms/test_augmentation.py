@@ -107,7 +107,7 @@ def test_a_blank_margin_has_no_retina_boundaries_or_lesions(seed):
     before = smooth_retina()
     after = arrays(RandBlankMargind().set_random_state(seed)(before))
     blank = np.isnan(after["rows"]).all(axis=0)
-    assert blank[0] != blank[-1]
+    assert blank[[0, -1]].any()
     assert after["image"][..., blank].max() < 0.3
     assert not after["lesions"][..., blank].any()
     for key, value in before.items():
