@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     )
 
 __all__ = ["compare", "demo", "load_result", "remeasure", "segment", "segment_array", "to_eyepy"]
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 # These libraries report usage to their makers unless told otherwise before they are imported.
 os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
