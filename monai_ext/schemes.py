@@ -59,8 +59,9 @@ class LabelScheme:
                 f"{list(BOUNDARY_NAMES)}"
             )
         for name in set(self.boundaries) - set(standard):
-            if meant := get_close_matches(name.upper(), BOUNDARY_NAMES, 1, MISSPELT_SIMILARITY):
-                raise InputError(f"the boundary {name!r} is probably {meant[0]!r}; spell it so")
+            meant = get_close_matches(name.upper(), BOUNDARY_NAMES, 1, MISSPELT_SIMILARITY)
+            if meant := meant or [known for known in BOUNDARY_NAMES if name.upper() in known]:
+                raise InputError(f"the boundary {name!r} is probably {' or '.join(meant)}; say so")
         for lesion, region in self.lesions.items():
             in_order = [name for name in self.boundaries if name in region]
             if list(region) != in_order or len(region) != (2 if self.boundaries else 0):

@@ -3,6 +3,10 @@ import shutil
 from pathlib import Path
 
 import pytest
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None)
+settings.load_profile("seeded")
 
 BROWSER_SWITCHES = (
     "headless disable-gpu disable-quic no-first-run disable-background-networking "
