@@ -45,7 +45,7 @@ JUMP_LIMITS = {
 }
 
 
-class Change(NamedTuple):
+class ScanChange(NamedTuple):
     """One scan against its baseline.
 
     Attributes:
@@ -59,9 +59,9 @@ class Change(NamedTuple):
     jump: float = 0.0
 
 
-def measure_changes(output_dir: Path, eyes: Sequence[FollowedEye]) -> dict[str, Change]:
+def measure_changes(output_dir: Path, eyes: Sequence[FollowedEye]) -> dict[str, ScanChange]:
     """By scan, eye after eye. A pair of visits is measured once, until either changes."""
-    changes: dict[str, Change] = {}
+    changes: dict[str, ScanChange] = {}
     with Cache(output_dir, "changes") as cache:
         for eye in eyes:
             own = {one.name: _change(output_dir, eye, one, cache) for one in eye.scans}
@@ -73,13 +73,15 @@ def measure_changes(output_dir: Path, eyes: Sequence[FollowedEye]) -> dict[str, 
     return changes
 
 
-def _change(output_dir: Path, eye: FollowedEye, record: Record, cache: Cache) -> Change:
+def _change(output_dir: Path, eye: FollowedEye, record: Record, cache: Cache) -> ScanChange:
     baseline = fittest(eye.visits[0], like=record)
     row = {key: record.row.get(key) for key in CHANGE_COLUMNS[0]} | {"patient": eye.patient}
 
-    def withheld(flag: Flag) -> Change:
+    def withheld(flag: Flag) -> ScanChange:
         empty = dict.fromkeys(sizes_in(record.row))
-        return Change(row | empty | {"reason": flag.text(record.name)}, [flag.text(record.name)])
+        return ScanChange(
+            row | empty | {"reason": flag.text(record.name)}, [flag.text(record.name)]
+        )
 
     if not eye.side:
         return withheld(SIDE_UNKNOWN)
@@ -88,7 +90,7 @@ def _change(output_dir: Path, eye: FollowedEye, record: Record, cache: Cache) ->
         first, later = (date.fromisoformat(str(day)) for day in days)
         row["days_since_baseline"] = (later - first).days
     if record.row["status"] != "ok":
-        return Change({**row, "reason": record.row["reason"]}, [])
+        return ScanChange({**row, "reason": record.row["reason"]}, [])
     if baseline.row["status"] != "ok":
         return withheld(BASELINE_NOT_MEASURED(scan=baseline.name))
     try:
@@ -103,7 +105,7 @@ def _change(output_dir: Path, eye: FollowedEye, record: Record, cache: Cache) ->
     notes = [DATES_CONFLICT] if eye.dates_conflict else []
     if baseline.row["weights_sha256"] != record.row["weights_sha256"]:
         notes.append(DIFFERENT_WEIGHTS)
-    return Change(row | numbers, [*flags, *(flag.text(record.name) for flag in notes)])
+    return ScanChange(row | numbers, [*flags, *(flag.text(record.name) for flag in notes)])
 
 
 def _measure(baseline: Path, later: Path) -> tuple[dict[str, Any], list[str], bool]:
@@ -123,7 +125,7 @@ def _measure(baseline: Path, later: Path) -> tuple[dict[str, Any], list[str], bo
     return table_columns(content), [*flags, *content["flags"]], refuted
 
 
-def _jumps(changes: Sequence[Change]) -> Mapping[str, Change]:
+def _jumps(changes: Sequence[ScanChange]) -> Mapping[str, ScanChange]:
     """Flag each scan that leaps from the visit before, unless it only returns from such a leap."""
     steps: dict[str, list[tuple[float, Flag]]] = {}
     for column, (measure, limit, unit) in JUMP_LIMITS.items():
@@ -140,5 +142,5 @@ def _jumps(changes: Sequence[Change]) -> Mapping[str, Change]:
     for row, flags, _ in changes:
         if leaps := steps.get(row["scan"]):
             size, flag = max(leaps, key=lambda leap: leap[0])
-            jumped[row["scan"]] = Change(row, [flag.text(row["scan"]), *flags], size)
+            jumped[row["scan"]] = ScanChange(row, [flag.text(row["scan"]), *flags], size)
     return jumped

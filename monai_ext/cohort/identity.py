@@ -24,7 +24,7 @@ TAIL_LENGTHS = (4, 3, 2, 1)
 
 
 @dataclass(frozen=True)
-class Entry:
+class ListedScan:
     """One scan of a run.
 
     Attributes:
@@ -43,7 +43,7 @@ class Entry:
         return str(self.source.path.resolve())
 
 
-def assign_folders(entries: Sequence[Entry], output_dir: Path) -> list[Entry]:
+def assign_folders(entries: Sequence[ListedScan], output_dir: Path) -> list[ListedScan]:
     """Name each scan after the result or failure that it has in `output_dir`, or else anew."""
     results, unreadable = _read_results(output_dir)
     if results:
@@ -77,7 +77,7 @@ def _is_free(path: Path) -> bool:
     return False
 
 
-def _hashed(entry: Entry) -> Entry:
+def _hashed(entry: ListedScan) -> ListedScan:
     with suppress(InputError):  # Reading the scan will name the cause.
         return replace(entry, fingerprint=fingerprint(entry.source))
     return entry
@@ -111,7 +111,7 @@ def _retire_twins(output_dir: Path, results: dict[str, Provenance]) -> None:
             del results[twin]
 
 
-def _match(entries: Sequence[Entry], results: Mapping[str, Provenance]) -> dict[int, str]:
+def _match(entries: Sequence[ListedScan], results: Mapping[str, Provenance]) -> dict[int, str]:
     """The name of the result of each entry that has one, by the surest evidence first."""
     paths = [entry.path for entry in entries]
     scans = [entry.fingerprint and entry.fingerprint.content for entry in entries]

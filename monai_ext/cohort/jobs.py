@@ -8,7 +8,7 @@ from monai_ext import __version__
 from monai_ext.cohort import folder as files
 from monai_ext.cohort.combination import SegmentsScans
 from monai_ext.cohort.facts import Facts, ScanFacts, read_with, restated, still_holding
-from monai_ext.cohort.identity import Entry
+from monai_ext.cohort.identity import ListedScan
 from monai_ext.cohort.labels import Labels
 from monai_ext.cohort.outcome import Outcome
 from monai_ext.cohort.provenance import (
@@ -52,7 +52,7 @@ class Request:
     report: bool
     dicom_seg: bool
 
-    def prepare(self, entry: Entry) -> Job | Outcome:
+    def prepare(self, entry: ListedScan) -> Job | Outcome:
         """Read a scan for the network, unless its result is current or holds a person's work."""
         source, folder = entry.source, self.output_dir / entry.source.name
         if source.problem:
@@ -95,7 +95,7 @@ class Request:
         except files.StaleVersionError:  # A person saved while the network ran.
             return Outcome(job.folder, "edited")
 
-    def _facts_of(self, entry: Entry, earlier: Facts) -> Facts:
+    def _facts_of(self, entry: ListedScan, earlier: Facts) -> Facts:
         listed = entry.facts is not None
         alone = self.alone and not listed
         facts = still_holding(earlier, alone=alone, in_manifest=listed)
@@ -114,7 +114,7 @@ class Request:
             facts=as_ingredients(facts),
         )
 
-    def _keep(self, entry: Entry, scan: Fingerprint, old: Provenance, facts: Facts) -> Outcome:
+    def _keep(self, entry: ListedScan, scan: Fingerprint, old: Provenance, facts: Facts) -> Outcome:
         """Bring the files of a segmentation that stays up to date."""
         source, folder, keys = entry.source, self.output_dir / entry.source.name, entry.keys or {}
         wanted = {files.REPORT: self.report, files.DICOM_REPORT: self._wants_dicom_seg(source)}

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from monai_ext.cohort.dates import read_dates
 from monai_ext.cohort.facts import ScanFacts
-from monai_ext.cohort.identity import Entry
+from monai_ext.cohort.identity import ListedScan
 from monai_ext.errors import InputError
 from monai_ext.geometry import Spacing
 from monai_ext.io.discovery import PassedOver, discover
@@ -41,7 +41,7 @@ COLUMNS = {
 class Listing(NamedTuple):
     """The scans of a run, and the files among its inputs that are part of none."""
 
-    entries: list[Entry]
+    entries: list[ListedScan]
     passed_over: list[PassedOver]
 
 
@@ -50,7 +50,7 @@ def list_scans(inputs: Sequence[str | Path], manifest: str | Path | None = None)
     if manifest is not None:
         return read_manifest(Path(manifest))
     scans, passed_over = discover(inputs)
-    return Listing([Entry(source) for source in scans], passed_over)
+    return Listing([ListedScan(source) for source in scans], passed_over)
 
 
 def read_manifest(path: Path) -> Listing:
@@ -68,13 +68,13 @@ def read_manifest(path: Path) -> Listing:
     if patients and (unnamed := [row.place for row in table.rows if not _text(row, "patient")]):
         more = f" and {len(unnamed) - 1} more" * (len(unnamed) > 1)
         logger.warning("%s%s: no patient is given, so no change is taken", unnamed[0], more)
-    listed: dict[tuple[str, int | None], tuple[Row, Entry]] = {}
+    listed: dict[tuple[str, int | None], tuple[Row, ListedScan]] = {}
     passed_over: list[PassedOver] = []
     for row in table.rows:
         with naming_place(row.place):
             source = _find_scan(path.parent, row.cells, passed_over)
             keys = _keys(row, patients, dates.get(row.place))
-            entry = Entry(source, keys, _facts(row.cells))
+            entry = ListedScan(source, keys, _facts(row.cells))
         first, same = listed.setdefault((entry.path, source.series), (row, entry))
         if (same.keys, same.facts) != (entry.keys, entry.facts):
             line = first.place.rpartition(", ")[2]

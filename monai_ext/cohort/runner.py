@@ -15,7 +15,7 @@ from monai_ext.cohort import folder as files
 from monai_ext.cohort.combination import CombinedSegmenter, SegmentsScans
 from monai_ext.cohort.comparisons import update_comparisons
 from monai_ext.cohort.facts import ScanFacts
-from monai_ext.cohort.identity import Entry, assign_folders
+from monai_ext.cohort.identity import ListedScan, assign_folders
 from monai_ext.cohort.jobs import Job, Request
 from monai_ext.cohort.ledger import PASSED_OVER, Failure
 from monai_ext.cohort.manifest import Listing
@@ -68,7 +68,9 @@ class CohortRunner(Engine):
         super().__init__(lambda _, job: self._segment(job))
         self.logger.disabled = True  # It would repeat errors that are raised anyway.
         facts = ScanFacts(spacing_um, eye, first_bscan, fovea)
-        found = sources if isinstance(sources, Listing) else Listing([*map(Entry, sources)], [])
+        found = (
+            sources if isinstance(sources, Listing) else Listing([*map(ListedScan, sources)], [])
+        )
         self.entries = found.entries
         if not self.entries:
             raise InputError("no scans were found; give files or folders that hold OCT scans")
@@ -146,7 +148,7 @@ class CohortRunner(Engine):
             }
             ledger.list_in_order([name for name in entries if entries[name].keys is not None])
 
-    def _run_share(self, entries: Sequence[Entry], *, show_progress: bool) -> None:
+    def _run_share(self, entries: Sequence[ListedScan], *, show_progress: bool) -> None:
         if not entries:
             return
         self.state, self._writing = State(), None
@@ -156,7 +158,7 @@ class CohortRunner(Engine):
             super().run(self._read_ahead(entries), max_epochs=1, epoch_length=len(entries))
             self._await_writing()
 
-    def _read_ahead(self, entries: Sequence[Entry]) -> Iterator[Job | Outcome]:
+    def _read_ahead(self, entries: Sequence[ListedScan]) -> Iterator[Job | Outcome]:
         reading = self._threads.submit(self._read, entries[0])
         for entry in entries[1:]:
             job = reading.result()
@@ -164,7 +166,7 @@ class CohortRunner(Engine):
             yield job
         yield reading.result()
 
-    def _read(self, entry: Entry) -> Job | Outcome:
+    def _read(self, entry: ListedScan) -> Job | Outcome:
         try:
             return self.request.prepare(entry)
         except Exception as error:

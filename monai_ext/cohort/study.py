@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from monai_ext.cohort.changes import Change, measure_changes
+from monai_ext.cohort.changes import ScanChange, measure_changes
 from monai_ext.cohort.folder import write_lock
 from monai_ext.cohort.ledger import Ledger
 from monai_ext.cohort.provenance import json_sha256
@@ -54,7 +54,7 @@ class Study:
 
     records: list[Record]
     eyes: list[FollowedEye]
-    changes: dict[str, Change]
+    changes: dict[str, ScanChange]
 
     @classmethod
     def of(cls, ledger: Ledger) -> "Study":

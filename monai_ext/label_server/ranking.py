@@ -11,12 +11,12 @@ from monai_ext.io.reading import read_scan
 from monai_ext.io.source import ScanSource
 from monai_ext.label_server.served_model import ServedModel
 from monai_ext.label_server.studies import stamp
-from monai_ext.label_server.workspace import Record
+from monai_ext.label_server.workspace import WorkspaceFile
 from monai_ext.transforms.working_grid import USUAL_FIELD_UM
 from monai_ext.volume import Scan, Segmentation
 
 
-class Doubt(Record):
+class Doubt(WorkspaceFile):
     """A cached `doubt`."""
 
     score: float

@@ -12,7 +12,7 @@ from monai_ext.errors import InputError
 from monai_ext.inference.bundles import build, load_trained, load_workflow
 from monai_ext.io.reading import read_scan
 from monai_ext.label_server.saved_labels import SavedLabels
-from monai_ext.label_server.served_model import OUTCOME, Outcome, Run, ServedModel
+from monai_ext.label_server.served_model import OUTCOME, Run, RunVerdict, ServedModel
 from monai_ext.label_server.splits import Sides, split_patients
 from monai_ext.label_server.studies import content_key
 from monai_ext.label_server.workspace import next_version
@@ -45,7 +45,7 @@ def retrain(model: ServedModel, labels: SavedLabels, options: TrainingOptions) -
         [content_key(source) for source in graded if labels.studies.patient(source) in side]
         for side in sides
     )
-    outcome = Outcome(trained_on=trained_on, held_out=held_out, epochs=options.max_epochs)
+    outcome = RunVerdict(trained_on=trained_on, held_out=held_out, epochs=options.max_epochs)
     outcome.write(folder / OUTCOME)
 
     def note_progress(trainer: Engine) -> None:

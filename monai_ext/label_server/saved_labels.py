@@ -20,14 +20,14 @@ from monai_ext.label_server.grading import bscans_with_layers, grade, updated
 from monai_ext.label_server.segments import Segments
 from monai_ext.label_server.served_model import Proposal
 from monai_ext.label_server.studies import KEY_LENGTH, Studies, content_key
-from monai_ext.label_server.workspace import Record, next_version, versions
+from monai_ext.label_server.workspace import WorkspaceFile, next_version, versions
 from monai_ext.schemes import LAYERS
 from monai_ext.volume import Annotation, Scan
 
 LABEL, GRADING = "label.nii.gz", "grading.json"
 
 
-class Grading(Record):
+class Grading(WorkspaceFile):
     """The zero-based B-scans that are graded, under `LAYERS` and each lesion class with any."""
 
     bscans: dict[str, list[int]]

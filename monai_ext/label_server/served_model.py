@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from monai_ext.inference.bundles import build, find_bundle, load_bundle, load_segmenter
 from monai_ext.inference.segmenter import Segmenter
-from monai_ext.label_server.workspace import Record, versions
+from monai_ext.label_server.workspace import WorkspaceFile, versions
 from monai_ext.measurements.quality import Quality, screen
 from monai_ext.schemes import LESION_UNIONS, LabelScheme
 from monai_ext.volume import Scan, Segmentation
@@ -22,7 +22,7 @@ class Proposal(NamedTuple):
     weights_hash: str
 
 
-class Outcome(Record):
+class RunVerdict(WorkspaceFile):
     """How far a training run has come and, once it is over, whether its model is served.
 
     Attributes:
@@ -45,13 +45,13 @@ class Run(NamedTuple):
     """A training run. Its folder is a bundle."""
 
     folder: Path
-    outcome: Outcome
+    outcome: RunVerdict
 
 
 def read_runs(folder: Path) -> list[Run]:
     """The runs of one model, oldest first."""
     started = (run for run in versions(folder) if (run / OUTCOME).is_file())
-    return [Run(run, Outcome.read(run / OUTCOME)) for run in started]
+    return [Run(run, RunVerdict.read(run / OUTCOME)) for run in started]
 
 
 def _trainable(served: LabelScheme, first: LabelScheme) -> LabelScheme:

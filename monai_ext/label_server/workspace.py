@@ -13,7 +13,7 @@ from monai_ext.label_server.segments import Segments
 from monai_ext.schemes import LabelScheme
 
 
-class Record(BaseModel):
+class WorkspaceFile(BaseModel):
     """A JSON file of the workspace."""
 
     format_version: Literal[1] = 1
@@ -33,7 +33,7 @@ class Record(BaseModel):
         write_at_once(path, self.model_dump_json(indent=2) + "\n")
 
 
-class _SegmentValues(Record):
+class _SegmentValues(WorkspaceFile):
     labels: dict[str, int]
 
 

@@ -10,7 +10,7 @@ from monai_ext.measurements.coverage import Region
 from monai_ext.measurements.thickness import RETINA
 
 
-class Difference(NamedTuple):
+class DeviceDifference(NamedTuple):
     """Ours less the device's, over the measured columns for which the device has a value.
 
     Attributes:
@@ -40,7 +40,7 @@ class DeviceAgreement(NamedTuple):
         fields: By ETDRS field, if the grid could be placed.
     """
 
-    differences: dict[str, Difference]
+    differences: dict[str, DeviceDifference]
     thickness_map_um: np.ndarray | None
     fields: dict[str, FieldAgreement]
 
@@ -86,9 +86,9 @@ def _in_field(region: Region, device_um: np.ndarray, difference_um: np.ndarray) 
     return FieldAgreement(coverage, *means_um)
 
 
-def _summarise(differences_um: np.ndarray, measured_count: int) -> Difference:
+def _summarise(differences_um: np.ndarray, measured_count: int) -> DeviceDifference:
     distances_um = np.abs(differences_um)
-    return Difference(
+    return DeviceDifference(
         float(differences_um.mean()),
         float(distances_um.mean()),
         float(np.percentile(distances_um, 95)),

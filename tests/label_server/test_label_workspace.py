@@ -15,7 +15,13 @@ from monai_ext.io.reading import read_scan
 from monai_ext.label_server import retraining
 from monai_ext.label_server.saved_labels import SavedLabels
 from monai_ext.label_server.segments import Segments
-from monai_ext.label_server.served_model import OUTCOME, Outcome, Proposal, ServedModel, _trainable
+from monai_ext.label_server.served_model import (
+    OUTCOME,
+    Proposal,
+    RunVerdict,
+    ServedModel,
+    _trainable,
+)
 from monai_ext.label_server.splits import Sides, deal_patients, split_patients
 from monai_ext.label_server.studies import Studies, content_key, stamp
 from monai_ext.label_server.upgrade import upgrade_saves
@@ -138,7 +144,7 @@ def test_training_needs_two_graded_patients(labels, check):
 
 def test_unlabelled_scans_train_unless_their_patient_is_held_out(labels, check):
     check("ann/right.nii", 1)
-    earlier = Outcome(trained_on=[content_key(check("bob/only.nii", 1))], held_out=[], epochs=1)
+    earlier = RunVerdict(trained_on=[content_key(check("bob/only.nii", 1))], held_out=[], epochs=1)
     earlier.write(model_in(labels).runs_folder / "0001" / OUTCOME)
     entries = retraining._entries(labels, split_patients(model_in(labels), labels))
     assert {entry.scan.name: (entry.split, bool(entry.lesions)) for entry in entries} == {
@@ -175,7 +181,7 @@ def test_only_an_adopted_run_is_served(tmp_path):
     model = ServedModel("sd_retinanet", tmp_path)
     shipped, served = model.bundle, []
     for number, adopted in enumerate([False, True, False], start=1):
-        outcome = Outcome(trained_on=[], held_out=[], epochs=1, adopted=adopted)
+        outcome = RunVerdict(trained_on=[], held_out=[], epochs=1, adopted=adopted)
         outcome.write(model.runs_folder / f"{number:04}" / OUTCOME)
         served.append(model.bundle)
     assert served == [shipped, model.runs_folder / "0002", model.runs_folder / "0002"]
