@@ -34,6 +34,7 @@ class Page:
 
     def stroke(self, *positions, pressed=True):
         """Move the pointer through positions in the B-scan, each an A-scan and a row."""
+        self.wait(lambda: self.run(f"return {self.stack}.active.ready"))
         script = f"""
             const {{ screen, matrix }} = {self.stack}.active;
             screen.scrollIntoView({{ block: "nearest" }});

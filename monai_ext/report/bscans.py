@@ -27,7 +27,7 @@ AXIAL_STRETCH = 2.5
 # A viewer opens on the retina with this share of the rows above and below it.
 ROOM_AROUND_RETINA = 0.08
 # The width over the height of the viewer, and of a B-scan whose spacing is unknown.
-ASPECT_RANGE = (1.4, 3.0)
+ASPECT_RANGE = (1.7, 3.0)
 
 
 class Mark(IntFlag):

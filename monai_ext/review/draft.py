@@ -27,35 +27,45 @@ class Draft:
 
     Attributes:
         fovea: Its A-scan and B-scan, if the grader has placed it.
-        drawn_bscans: Those in which the grader has worked by hand.
     """
 
     def __init__(self, result: Result, edits: Iterable[Edit] = ()) -> None:
         self.result, self._saved = result, result.labels.segmentation
         self._height, self._width, self._count = result.scan.image.shape
         self._rows = None if self._saved.rows is None else self._saved.rows.copy()
-        self._ungradable = np.array(result.labels.drawing.ungradable)
+        self._was_ungradable = np.asarray(result.labels.drawing.ungradable)
+        self._ungradable = self._was_ungradable.copy()
         self._marks = marks_of(result.visit.measurements.quality)
         self._moved, self._painted = np.zeros((2, self._width, self._count), dtype=bool)
         self._paintings: dict[int, np.ndarray] = {}
         self.fovea: tuple[int, int] | None = None
-        self.drawn_bscans: set[int] = set()
+        self._touched: set[int] = set()
         for edit in edits:
             self._apply(edit)
+
+    @property
+    def drawn_bscans(self) -> set[int]:
+        """Those that the grader has changed by hand, and not only by carrying."""
+        return {bscan for bscan in self._touched if (self._moved | self._painted)[:, bscan].any()}
+
+    @property
+    def differs(self) -> bool:
+        """Whether the edits have had any effect."""
+        changed = self._moved | self._painted | (self._ungradable != self._was_ungradable)
+        return bool(self.fovea or changed.any())
 
     def packed(self, bscan: int) -> dict[str, str]:
         """One B-scan's labels for the viewer."""
         _check(bscan, self._count, "B-scan")
-        ungradable, was_ungradable = self._ungradable, self.result.labels.drawing.ungradable
-        judged_anew = self._moved[:, bscan] | was_ungradable[:, bscan]
+        ungradable = self._ungradable[:, bscan]
         marks = np.where(
-            ungradable[:, bscan], Mark.UNGRADABLE, self._marks[:, bscan] * ~judged_anew
+            ungradable, Mark.UNGRADABLE, self._marks[:, bscan] * ~self._reopened(bscan)
         )
         return pack_labels(
             self.result.scan,
             bscan,
             rows=None if self._rows is None else self._rows[..., bscan],
-            lesions=self._lesions(bscan) * ~ungradable[:, bscan],
+            lesions=self._lesions(bscan) * ~ungradable,
             marks=marks.astype(np.uint8),
         )
 
@@ -94,10 +104,10 @@ class Draft:
             case Line():
                 old = self._boundaries(edit.boundary)[edit.boundary, :, edit.bscan]
                 self._move(edit.bscan, edit.boundary, drawn_line(old, edit))
-                self.drawn_bscans.add(edit.bscan)
+                self._touched.add(edit.bscan)
             case Paint():
                 self._paint(edit)
-                self.drawn_bscans.add(edit.bscan)
+                self._touched.add(edit.bscan)
             case Ungradable():
                 self._ungradable[edit.start : edit.stop, edit.bscan] = edit.marked
             case PlaceFovea():
@@ -109,14 +119,15 @@ class Draft:
         assert self._rows is not None
         return self._rows
 
+    def _reopened(self, bscan: int) -> np.ndarray:
+        """The A-scans whose saved verdict no longer holds, and whose hidden lesions come back."""
+        return self._moved[:, bscan] | self._was_ungradable[:, bscan]
+
     def _lesions(self, bscan: int) -> np.ndarray:
         """As they will count once they are saved, unless their column is ungradable."""
         shown = self.result.visit.segmentation.lesions[..., bscan]
-        drawing, moved = self.result.labels.drawing, self._moved[:, bscan]
-        # What the saved version hides comes back in a column that is redrawn or made gradable.
-        lesions = np.where(
-            moved | drawing.ungradable[:, bscan], self._saved.lesions[..., bscan], shown
-        )
+        moved = self._moved[:, bscan]
+        lesions = np.where(self._reopened(bscan), self._saved.lesions[..., bscan], shown)
         if bscan in self._paintings:
             lesions = np.where(self._painted[:, bscan], self._paintings[bscan], lesions)
         return np.where(moved, self._confined(lesions, bscan), lesions) if moved.any() else lesions

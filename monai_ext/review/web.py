@@ -34,7 +34,7 @@ HEADERS = {
     "Cross-Origin-Resource-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
 }
-STATUS_BY_ERROR = {UnknownScanError: 404, StaleVersionError: 409}
+STATUS_BY_ERROR: dict[type, int] = {UnknownScanError: 404, StaleVersionError: 409}
 
 Author = Annotated[str, StringConstraints(strip_whitespace=True, max_length=200)]
 
@@ -58,7 +58,7 @@ class Save(Message):
 
     def __call__(self, result: Result) -> Result:
         draft, latest = Draft(result, self.edits), result.provenance.latest
-        review: Review = "corrected" if self.edits else latest.review
+        review: Review = "corrected" if draft.differs else latest.review
         checked = draft.drawn_bscans
         if self.verdict == "accept":
             review = "corrected" if review == "corrected" or latest.labels else "accepted"

@@ -88,6 +88,20 @@ def test_the_view_answers_its_controls(browser, open_page, report):
     assert page.drawing(".solid canvas") != before
 
 
+def test_the_bscan_fits_a_small_window_and_the_tables_fit_the_paper(
+    browser, open_page, device_visit
+):
+    page = open_page(render_report(*device_visit))
+    assert page.run("return stack.active.slider.getBoundingClientRect().bottom < innerHeight")
+    browser.execute_cdp_cmd("Emulation.setEmulatedMedia", {"media": "print"})
+    overflows = page.run("""
+        document.body.style.width = "188mm";
+        return [...document.querySelectorAll("section:has(table)")]
+          .map((section) => section.scrollWidth - section.clientWidth);""")
+    browser.execute_cdp_cmd("Emulation.setEmulatedMedia", {"media": ""})
+    assert overflows == [0] * 4
+
+
 def test_visits_move_together_at_one_magnification(open_page, make_visit, visit):
     axial_um, lateral_um, bscan_um = visit.scan.geometry.spacing
     narrower = make_visit(
@@ -118,6 +132,7 @@ def test_unmatched_visits_move_apart(open_page, make_visit):
 def test_the_devices_lines_and_the_fundus_follow_the_slider(open_page, device_visit):
     page = open_page(render_report(*device_visit))
     page.find(".slider input").send_keys(Keys.HOME)
+    page.wait(lambda: page.run("return stack.active.ready"))
     gaps = "return stack.active.bscan.deviceRows.map((line) => line.filter(Number.isNaN).length)"
     assert page.run(gaps) == [5, 0]
     assert page.find(".fundus .line").get_attribute("d") == "M20,90,80,102"

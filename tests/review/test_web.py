@@ -55,7 +55,10 @@ def test_only_its_own_page_and_its_own_scans_are_served(ask, address, out):
         assert ask("/save?scan=a", accept | faulty)[0] == 400
     assert len(Provenance.read(out / "a").history) == 1
 
-    assert ask("/save?scan=a", accept, origin=address) == (200, b'{"review":"accepted"}')
+    in_vitreous = {"kind": "paint", "bscan": 0, "label": 1, "radius": [1, 1], "points": [[60, 0]]}
+    answer = ask("/save?scan=a", accept | {"edits": [in_vitreous]}, origin=address)
+    assert answer == (200, b'{"review":"accepted"}')
+    assert not Provenance.read(out / "a").latest.checked_bscans
     picture = Image.open(BytesIO(ask("/picture?scan=a&bscan=3")[1]))
     assert np.array_equal(picture, read_result(out / "a").scan.image[..., 3])
     assert b"week 4" in ask("/comparison?scan=a")[1]

@@ -8,7 +8,7 @@ class Viewer {
   /** The point under the pointer, and the A-scan that was clicked on a map. */
   pointed = null;
   marked = null;
-  /** Called with each new `Overlay`, by a page that draws more. */
+  /** A page that draws more sets this to a function of an `Overlay`. */
   decorate = null;
   #pictures = [];
   #unpacked = {};
@@ -32,6 +32,15 @@ class Viewer {
     const packed = this.scan.bscans[this.index];
     if (this.#unpacked.packed !== packed) this.#unpacked = { packed, ...unpackBscan(packed, this.scan) };
     return this.#unpacked;
+  }
+
+  /** Whether the B-scan's picture has arrived. */
+  get ready() {
+    return Boolean(this.#pictures[this.index]?.complete);
+  }
+
+  async untilReady() {
+    while (!this.ready) await new Promise((resolve) => setTimeout(resolve, 10));
   }
 
   get size() {
@@ -89,7 +98,7 @@ class Viewer {
     const { scan, index, matrix, size } = this, picture = this.#pictures[index];
     this.part(".caption").textContent = this.#caption();
     this.#point(this.pointed);
-    if (!picture?.complete) return; // Labels must never lie on another B-scan's picture.
+    if (!this.ready) return; // Labels must never lie on another B-scan's picture.
     const grey = this.#cleared(".grey"), overlay = new Overlay(this.#cleared(".overlay"), matrix, size);
     grey.canvas.style.filter = this.stack.filter;
     grey.transform(matrix.a, 0, 0, matrix.d, matrix.e, matrix.f);
@@ -99,7 +108,12 @@ class Viewer {
     if (scan.fovea?.[1] === index) overlay.fovea(scan.fovea[0]);
     if (this.marked !== null) overlay.ascan(this.marked);
     if (this.toScale) this.part(".scale-label").textContent = `${overlay.scaleBar(scan)} µm`;
-    this.decorate?.(overlay);
+    this.sketch();
+  }
+
+  /** Draw only what `decorate` adds, which is quick enough for every move of the pointer. */
+  sketch() {
+    if (this.ready) this.decorate?.(new Overlay(this.#cleared(".sketch"), this.matrix, this.size));
   }
 
   #caption() {

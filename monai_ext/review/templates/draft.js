@@ -95,10 +95,12 @@ class Draft {
       this.#outdated.clear();
       try {
         const response = await ask("preview", this.name, { revision: this.revision, edits: this.edits, bscans });
+        const before = JSON.stringify(bscans.map((index) => scan.bscans[index]));
         for (const [index, labels] of Object.entries(await response.json())) {
           scan.bscans[index] = { ...scan.bscans[index], ...labels };
         }
-        tell("");
+        const missed = edits[0]?.kind === "paint" && before === JSON.stringify(bscans.map((index) => scan.bscans[index]));
+        tell(missed ? "That stroke changes nothing. A lesion can be painted only between its own boundaries." : "");
       } catch (error) {
         for (const index of bscans) this.#outdated.add(index);
         tell(error);

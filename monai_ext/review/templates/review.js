@@ -69,7 +69,9 @@ class Review {
     if (!this.#button(this.hand.tool)) this.hand.tool = "v";
     this.list.setReview(name, this.main.querySelector(".chip").textContent);
     this.stack = stack;
+    viewer.sketch();
     await this.draft.attach(viewer, section.dataset.revision);
+    await viewer.untilReady();
     const next = this.list.beside(name, 1);
     // If it cannot be read, the grader is told on opening it.
     setTimeout(() => next === undefined || signal.aborted || ask("prepare", next).catch(() => {}), PREPARE_AFTER_MS);
@@ -126,7 +128,7 @@ class Review {
     if (this.main.ariaBusy === "true") return;
     action();
     this.#refresh();
-    this.stack?.draw();
+    this.stack?.active.sketch();
   }
 
   #actions() {

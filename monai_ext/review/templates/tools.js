@@ -93,9 +93,9 @@ class Hand {
     screen.addEventListener("pointerdown", (event) => this.#begin(event), { capture: true });
     screen.addEventListener("pointermove", (event) => {
       this.#stroke?.points.push(this.#pointOf(event));
-      if (TOOLS[this.tool].edit) viewer.draw();
+      if (TOOLS[this.tool].edit) viewer.sketch();
     });
-    screen.addEventListener("pointerleave", () => viewer.draw());
+    screen.addEventListener("pointerleave", () => viewer.sketch());
     screen.addEventListener("pointercancel", () => this.cancel());
     screen.addEventListener("pointerup", async () => {
       const stroke = this.#stroke, edit = stroke?.tool.edit(stroke, viewer);
@@ -104,13 +104,13 @@ class Hand {
       this.#unanswered.add(stroke);
       await draft.add({ ...edit, bscan: stroke.bscan });
       this.#unanswered.delete(stroke);
-      this.viewer.draw();
+      this.viewer.sketch();
     });
   }
 
   cancel() {
     this.#stroke = null;
-    this.viewer.draw();
+    this.viewer.sketch();
   }
 
   resize(steps) {
@@ -137,7 +137,7 @@ class Hand {
 
   #begin(event) {
     const tool = TOOLS[this.tool], { index, matrix, bscan: { rows }, scan } = this.viewer;
-    if (!tool.edit || event.button) return;
+    if (!tool.edit || event.button || !this.viewer.ready) return;
     event.preventDefault();
     document.activeElement.blur();
     const point = this.#pointOf(event), ascan = clamp(Math.round(point[0]), 0, scan.width - 1);
