@@ -1,0 +1,132 @@
+"""How long a grader waits in a large study: for its page, for a volume, for each edit and save.
+
+    python benchmarks/study.py RESULT OUT
+    python benchmarks/review.py OUT
+
+It needs Chromium and its driver, and saves corrections to OUT. Beside the time on the clock, it
+gives the CPU time of the server and of the browser's tab, which other work disturbs less.
+"""
+
+import argparse
+import os
+import shutil
+import socket
+import threading
+import time
+from collections.abc import Callable
+from contextlib import closing
+from functools import partial
+from pathlib import Path
+from statistics import median
+
+from selenium import webdriver
+
+from monai_ext.cohort.table import update_tables
+from monai_ext.review.desk import Desk
+from monai_ext.review.serving import build_server
+from monai_ext.review.web import HOST
+
+SWITCHES = "headless disable-gpu disable-background-networking window-size=1366,768"
+VOLUMES, MOVES = 3, 20
+PRELUDE = """
+const done = arguments[0], frame = () => new Promise(requestAnimationFrame);
+const until = async (ready) => { while (!ready()) await new Promise((go) => setTimeout(go, 20)); };
+const press = (key) => dispatchEvent(new KeyboardEvent("keydown", { key }));
+const shown = async () => {
+  await until(() => review.main.ariaBusy === "false");
+  await frame();
+};
+"""
+# A scan far down the list, which the server has not read ahead.
+OPEN = "find('worklist').children[{place}].click(); await shown();"
+STEP = f"""
+for (let step = 0; step < {MOVES}; step++) {{
+  press("ArrowRight");
+  do await frame(); while (!review.stack.active.ready);
+}}"""
+EDIT = """
+const { index, bscan, scan } = review.stack.active, boundary = bscan.rows.length - 1;
+const points = [0.4, 0.6].map((at) => Math.round(at * scan.width))
+  .map((ascan) => [ascan, bscan.rows[boundary][ascan] + 5]);
+await review.draft.add({ kind: "line", bscan: index, boundary, points }); await frame();"""
+
+
+def start_browser() -> webdriver.Chrome:
+    options = webdriver.ChromeOptions()
+    options.binary_location = shutil.which("chromium")
+    as_root = hasattr(os, "geteuid") and os.geteuid() == 0
+    for switch in [*SWITCHES.split(), *["no-sandbox"] * as_root]:
+        options.add_argument(f"--{switch}")
+    browser = webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver")))
+    browser.set_script_timeout(300)
+    browser.execute_cdp_cmd("Performance.enable", {})
+    return browser
+
+
+class Stopwatch:
+    def __init__(self, browser: webdriver.Chrome) -> None:
+        self.browser, self.laps = browser, {}
+
+    def run(self, script: str) -> None:
+        self.browser.execute_async_script(f"{PRELUDE} (async () => {{ {script} }})().then(done);")
+
+    def time(self, task: str, work: str | Callable[[], object], *, count: int = 1) -> None:
+        """Time a script in the page, or a function, that does a task `count` times."""
+        before = self._clocks()
+        self.run(work) if isinstance(work, str) else work()
+        # A new page may have a new process, whose clock starts again.
+        times = [b - a if b >= a else b for a, b in zip(before, self._clocks(), strict=True)]
+        self.laps.setdefault(task, []).append([seconds / count for seconds in times])
+
+    def _clocks(self) -> tuple[float, float, float]:
+        metrics = self.browser.execute_cdp_cmd("Performance.getMetrics", {})["metrics"]
+        tab = next(metric["value"] for metric in metrics if metric["name"] == "ProcessTime")
+        return time.perf_counter(), time.process_time(), tab
+
+
+def draw(browser: webdriver.Chrome) -> None:
+    hand = webdriver.ActionChains(browser, duration=0)
+    hand.click_and_hold(browser.find_element("css selector", ".screen"))
+    for _ in range(MOVES):
+        hand.move_by_offset(4, 0)
+    hand.perform()
+
+
+def time_review(watch: Stopwatch, address: str) -> None:
+    browser = watch.browser
+    watch.time("Opening the review", lambda: (browser.get(address), watch.run("await shown();")))
+    for volume in range(VOLUMES):
+        watch.run("await ask('tables'); await new Promise((go) => setTimeout(go, 1000));")
+        watch.run("await ask('prepare', review.list.beside(review.name, 1));")
+        watch.time("Opening the next volume", "press('j'); await shown();")
+        watch.time("Opening any other volume", OPEN.format(place=10 * volume + 10))
+        watch.run("await ask('prepare', review.list.beside(review.name, 1)); press('d');")
+        watch.time("Stepping to a B-scan", STEP, count=MOVES)
+        watch.time("Following the pointer", partial(draw, browser), count=MOVES)
+        webdriver.ActionChains(browser, duration=0).release().perform()
+        watch.time("Applying a stroke", EDIT)
+        watch.time("Saving, until the new numbers show", "press('s'); await shown();")
+        watch.time("The tables after that, in the background", "await ask('tables');")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("output_dir", type=Path, help="a study from benchmarks/study.py")
+    output_dir = parser.parse_args().output_dir.resolve()
+    with start_browser() as browser:
+        watch = Stopwatch(browser)
+        (output_dir / ".retinaseg-results.json").unlink(missing_ok=True)
+        watch.time("Writing the tables and index.html", partial(update_tables, output_dir))
+        watch.time("Opening index.html", partial(browser.get, (output_dir / "index.html").as_uri()))
+        with socket.create_server((HOST, 0)) as listener, closing(Desk(output_dir)) as desk:
+            desk.await_tables()
+            server = build_server(desk)
+            threading.Thread(target=server.run, args=([listener],), daemon=True).start()
+            time_review(watch, f"http://{HOST}:{listener.getsockname()[1]}/")
+    print("| Median, s | Clock | Server's CPU | Tab's CPU |\n|---|---|---|---|")
+    for task, laps in watch.laps.items():
+        print("|", task, *(f"| {median(times):.3f}" for times in zip(*laps, strict=True)), "|")
+
+
+if __name__ == "__main__":
+    main()
