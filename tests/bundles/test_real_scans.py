@@ -1,4 +1,4 @@
-"""The shipped weights on the real test scans of docs/results.md, none of which they learned from."""
+"""The shipped weights on the real test scans of docs/results.md, which they never learned from."""
 
 import pytest
 
