@@ -24,5 +24,4 @@ def ped_columns(lift_um: np.ndarray, lateral_um: float) -> np.ndarray:
     wide = ndimage.minimum_filter1d(lifted, width, axis=1, mode="constant")
     elevations, _ = ndimage.label(lifted)
     detached = np.isin(elevations, elevations[wide])
-    low_rims = (lift_um > 0) & ~lifted
-    return ndimage.binary_propagation(detached, ALONG_BSCAN, mask=detached | low_rims)
+    return ndimage.binary_propagation(detached, ALONG_BSCAN, mask=lift_um > 0)
