@@ -15,6 +15,8 @@ from monai_ext.networks.pretrained import load_timm_weights
 from monai_ext.networks.sd_retinanet import SDRetinaNet
 from monai_ext.schemes import BOUNDARY_NAMES, LESION_UNIONS, LabelScheme
 
+CONFIGS = ("train.json", "finetune.json")
+
 
 def start_from(
     bundle: str | Path | None,

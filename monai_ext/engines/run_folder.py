@@ -4,7 +4,7 @@ import io
 import json
 import logging
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +14,9 @@ from ignite.engine import Events
 from torch import nn
 
 from monai_ext.engines.evaluator import CaseEvaluator
+from monai_ext.engines.progress import show_progress
 from monai_ext.engines.run_identity import differences, run_identity
+from monai_ext.engines.scores import SCORES, Score, Scores
 from monai_ext.engines.trained_bundle import write_bundle
 from monai_ext.engines.trainer import ObjectiveTrainer
 from monai_ext.errors import InputError, writing_to
@@ -41,7 +43,8 @@ class RunFolder:
     """Resume, validate, and keep the checkpoint and the best model, each written atomically.
 
     ``models/model.pt`` holds the epoch with the lowest validation error, or the latest epoch when
-    there are no validation cases.
+    there are no validation cases. A model from ``initial_bundle`` competes as epoch 0, so that
+    fine-tuning never returns a worse one, and its `Scores` are stored.
 
     Args:
         config: With `data_hash`, it tells the one run that the folder may resume.
@@ -66,6 +69,7 @@ class RunFolder:
         self.validator = validator
         self.interval = interval
         self.best_error = math.inf
+        self.scores: Scores | None = None
 
     def attach(self, trainer: ObjectiveTrainer) -> None:
         self.identity = run_identity(self.config, self.data_hash)
@@ -85,7 +89,12 @@ class RunFolder:
                     self.folder, source=self.bundle_root, config=self.config, scheme=scheme
                 )
                 write_at_once(self.folder / IDENTITY, json.dumps(self.identity, indent=2) + "\n")
-        trainer.add_event_handler(Events.EPOCH_COMPLETED, self._end_epoch)
+        is_fine_tuning = self.config.parser.get("initial_bundle") is not None
+        if is_fine_tuning and self.validator.cases and not trainer.state.epoch:
+            trainer.add_event_handler(Events.STARTED, _on_first_rank, self._score_start, trainer)
+        trainer.add_event_handler(Events.EPOCH_COMPLETED, _on_first_rank, self._end_epoch, trainer)
+        if idist.get_rank() == 0:
+            show_progress(trainer)
 
     def _stored_identity(self) -> dict[str, Any]:
         try:
@@ -126,25 +135,44 @@ class RunFolder:
                 "run's settings, or give the folder as initial_bundle and choose another output_dir"
             ) from error
         self.best_error = checkpoint["best_error"]
+        if (self.folder / SCORES).is_file():
+            self.scores = Scores.read(self.folder)
         trainer.state.epoch = checkpoint["epoch"]
         trainer.state.iteration = checkpoint["epoch"] * trainer.state.epoch_length
         logger.info("Resuming after epoch %d", checkpoint["epoch"])
 
-    def _end_epoch(self, trainer: ObjectiveTrainer) -> None:
-        if idist.get_rank() == 0:
-            self._validate_and_save(trainer)
-        idist.barrier()
-
-    def _validate_and_save(self, trainer: ObjectiveTrainer) -> None:
+    def _validate(self, trainer: ObjectiveTrainer) -> Score:
+        """Score the network as it is now, and keep it if it is the best so far."""
         state = trainer.state
-        is_best = not self.validator.cases
-        if not is_best and (state.epoch % self.interval == 0 or state.epoch == state.max_epochs):
-            self.validator.run(state.epoch)
-            figures = self.validator.state.metrics
-            state.metrics |= {f"validation/{name}": value for name, value in figures.items()}
-            state.metrics["validation/error"] = self.validator.error
-            is_best = self.validator.error < self.best_error
-            self.best_error = min(self.best_error, self.validator.error)
+        self.validator.run(max(state.epoch, 1))
+        score = Score.of(self.validator, state.epoch)
+        figures = score.overall | {"error": score.error}
+        state.metrics |= {f"validation/{name}": value for name, value in figures.items()}
+        if score.error < self.best_error:
+            self.best_error = score.error
+            self._save_model()
+        logger.info("Validation error %.4g; the best is %.4g", score.error, self.best_error)
+        return score
+
+    def _score_start(self, trainer: ObjectiveTrainer) -> None:
+        logger.info("Scoring the starting model")
+        self.scores = Scores(start=self._validate(trainer))
+        self.scores.write(self.folder)
+
+    def _save_model(self) -> None:
+        weights = {name: tensor.cpu() for name, tensor in self.network.state_dict().items()}
+        _save(weights, self.folder / MODEL)
+
+    def _end_epoch(self, trainer: ObjectiveTrainer) -> None:
+        state = trainer.state
+        is_last = state.epoch == state.max_epochs
+        if not self.validator.cases:
+            self._save_model()
+        elif state.epoch % self.interval == 0 or is_last:
+            score = self._validate(trainer)
+            if self.scores:
+                self.scores.add(score)
+                self.scores.write(self.folder)
         checkpoint = {
             "format_version": FORMAT_VERSION,
             "config": json.dumps(self.identity),
@@ -153,12 +181,15 @@ class RunFolder:
             "best_error": self.best_error,
             **{name: part.state_dict() for name, part in trainer.stateful_parts.items()},
         }
-        if is_best:
-            weights = {name: tensor.cpu() for name, tensor in self.network.state_dict().items()}
-            _save(weights, self.folder / MODEL)
         _save(checkpoint, self.folder / CHECKPOINT)
-        losses = (f"{k[5:]} {v:.3g}" for k, v in state.metrics.items() if k.startswith("loss/"))
-        logger.info("Epoch %d of %d: %s", state.epoch, state.max_epochs, ", ".join(losses))
+        if is_last and self.scores and not self.scores.improved:
+            logger.warning("No epoch scored better, so %s holds the starting model", self.folder)
+
+
+def _on_first_rank(action: Callable[[ObjectiveTrainer], None], trainer: ObjectiveTrainer) -> None:
+    if idist.get_rank() == 0:
+        action(trainer)
+    idist.barrier()
 
 
 def _save(content: Mapping[str, Any], path: Path) -> None:

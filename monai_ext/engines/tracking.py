@@ -109,13 +109,17 @@ class MLflowTracker:
         parameters = [Param(k, str(v)[:LONGEST_PARAMETER]) for k, v in settings.items()]
         self.client.log_batch(self.run_id, params=parameters)
         self.client.log_dict(self.run_id, config, "config.json")
+        self._log_figures(trainer)  # The starting model's, if it was scored.
+
+    def _log_figures(self, trainer: ObjectiveTrainer) -> None:
+        state, now = trainer.state, int(time.time() * 1000)
+        metrics = [Metric(name, value, now, state.epoch) for name, value in state.metrics.items()]
+        self.client.log_batch(self.run_id, metrics=metrics)
 
     @_naming_failures()
     def _log_epoch(self, trainer: ObjectiveTrainer) -> None:
         state = trainer.state
-        now = int(time.time() * 1000)
-        metrics = [Metric(name, value, now, state.epoch) for name, value in state.metrics.items()]
-        self.client.log_batch(self.run_id, metrics=metrics)
+        self._log_figures(trainer)
         if state.epoch % self.interval == 0 or state.epoch == state.max_epochs:
             with eval_mode(trainer.objective):
                 pictures = trainer.objective.preview(state.batch)  # type: ignore[operator]

@@ -22,7 +22,8 @@ from monai_ext.precision import autocast_dtype
 class ObjectiveTrainer(Trainer):
     """Minimise a weighted sum of named loss terms.
 
-    After each epoch ``state.metrics`` holds every term's mean and weight, equal on all ranks.
+    After each epoch ``state.metrics`` holds every term's mean and weight, and their weighted
+    sum, equal on all ranks.
     ``state.output`` is one decollated item, as MONAI's handlers expect: the step's terms, and their
     weighted sum as ``"loss"``.
 
@@ -136,6 +137,7 @@ class ObjectiveTrainer(Trainer):
         }
         self.weighting.end_epoch(means)
         self.state.metrics = {
+            "loss/total": sum(weights[name] * mean for name, mean in means.items()),
             **{f"loss/{name}": mean for name, mean in means.items()},
             **{f"weight/{name}": weight for name, weight in weights.items()},
             "learning_rate": self.lr_scheduler.get_last_lr()[0],

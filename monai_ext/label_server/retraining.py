@@ -1,23 +1,21 @@
 """Fine-tune the served model on the saved labels, and serve the result only if it is better."""
 
-from pathlib import Path
 from statistics import fmean
 
 from ignite.engine import Engine, Events
 from pydantic import BaseModel, ConfigDict, Field
 
 from monai_ext.data.datalist import Entry, write_entries
-from monai_ext.engines.evaluator import CaseEvaluator
+from monai_ext.engines.fine_tuning import CONFIGS
+from monai_ext.engines.scores import Scores
 from monai_ext.errors import InputError
-from monai_ext.inference.bundles import build, load_trained, load_workflow
+from monai_ext.inference.bundles import load_workflow
 from monai_ext.io.reading import read_scan
 from monai_ext.label_server.saved_labels import SavedLabels
 from monai_ext.label_server.served_model import OUTCOME, Run, RunVerdict, ServedModel
 from monai_ext.label_server.splits import Sides, split_patients
 from monai_ext.label_server.studies import content_key
 from monai_ext.label_server.workspace import next_version
-
-CONFIGS = ("train.json", "finetune.json")
 
 
 class TrainingOptions(BaseModel):
@@ -66,10 +64,10 @@ def retrain(model: ServedModel, labels: SavedLabels, options: TrainingOptions) -
     workflow.trainer.add_event_handler(Events.EPOCH_COMPLETED, note_progress)
     workflow.run()
 
-    before, after = _evaluate(bundle, datalist), _evaluate(folder, datalist)
-    outcome.error_before, outcome.error_after = before.error, after.error
-    outcome.adopted = after.error < before.error
-    figures = (after if outcome.adopted else before).state.metrics
+    scores = Scores.read(folder)
+    outcome.error_before = scores.start.error
+    outcome.error_after = (scores.trained or scores.start).error
+    outcome.adopted, figures = scores.improved, scores.kept.overall
     if dices := [value for name, value in figures.items() if name.startswith("dice/")]:
         outcome.dice = fmean(dices)
     outcome.write(folder / OUTCOME)
@@ -91,9 +89,3 @@ def _entries(labels: SavedLabels, sides: Sides) -> list[Entry]:
                 continue
             entries.append(entry)
     return entries
-
-
-def _evaluate(bundle: Path, datalist: Path) -> CaseEvaluator:
-    evaluator = build(load_trained(bundle, datalist=datalist), "validate#evaluator")
-    evaluator.run()
-    return evaluator
