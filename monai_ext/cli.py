@@ -131,6 +131,29 @@ def build_parser() -> argparse.ArgumentParser:
     simulate.add_argument("--eyes", type=int, default=14, metavar="N", help="default 14")
     simulate.add_argument("--graded", type=int, default=10, metavar="N", help="default 10")
 
+    adapt = command("adapt", "fine-tune a model on your scans, with or without labels", _adapt)
+    adapt.add_argument(
+        "sources",
+        nargs="+",
+        metavar="SOURCE",
+        help="a folder of scans, labelled scans or reviewed results, a spreadsheet or a data list",
+    )
+    adapt.add_argument(
+        "-o", "--output", dest="output_dir", required=True, metavar="BUNDLE", help="a new folder"
+    )
+    adapt.add_argument(
+        "--minutes",
+        type=_positive_number,
+        metavar="M",
+        help="about how long it may take (default: as long as 1,000 steps take)",
+    )
+    adapt.add_argument(
+        "--bundle",
+        default="sd_retinanet",
+        metavar="NAME_OR_DIR",
+        help="the model to start from (default sd_retinanet)",
+    )
+
     datalist = command("datalist", "build and check a data list for training", _datalist)
     datalist.add_argument(
         "sources",
@@ -329,6 +352,13 @@ def _simulate(**options: Any) -> None:
     from monai_ext.data.practice import write_practice_set
 
     print(write_practice_set(**options))
+
+
+def _adapt(**options: Any) -> None:
+    _load_monai()
+    from monai_ext.adaptation.adapting import PAGE, adapt
+
+    print(*adapt(**options), Path(options["output_dir"], PAGE), sep="\n")
 
 
 def _datalist(bundle: str, **options: Any) -> None:

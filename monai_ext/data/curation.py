@@ -21,13 +21,23 @@ from monai_ext.volume import Annotation
 def build_datalist(
     sources: Sequence[str | Path], output: str | Path, *, scheme: LabelScheme, folds: int = 5
 ) -> str:
-    """Check the entries of folders, spreadsheets or data lists, write them, and return a summary.
+    """Write the entries that `curate` gives, and return a summary."""
+    if Path(output).exists():
+        raise InputError(f"{output}: it exists already; remove it or choose another name")
+    entries, graded = curate(sources, scheme=scheme, folds=folds)
+    write_entries(Path(output), entries)
+    return _summary(entries, graded, scheme)
+
+
+def curate(
+    sources: Sequence[str | Path], *, scheme: LabelScheme, folds: int, self_taught: bool = False
+) -> tuple[list[Entry], Counter[str]]:
+    """The checked entries of folders, spreadsheets or data lists, and each label's graded B-scans.
 
     Args:
         scheme: What is to be trained; see `_check_graded`.
+        self_taught: Whether the model can do without any label.
     """
-    if Path(output).exists():
-        raise InputError(f"{output}: it exists already; remove it or choose another name")
     by_source = [(Path(source), read_source(Path(source))) for source in sources]
     entries = [entry for _, own in by_source for entry in own]
     typed = {id(e) for path, own in by_source if path.suffix.lower() in TABLE_SUFFIXES for e in own}
@@ -46,12 +56,12 @@ def build_datalist(
         if any(counts.values()):
             present = {name for name, one in annotation.lesions.items() if one.mask.any()}
             lesions_by_patient[entry.patient] |= present
-    with naming_place(place):
-        _check_graded(scheme, list(+graded))
+    if +graded or not self_taught:
+        with naming_place(place):
+            _check_graded(scheme, list(+graded))
     deal_folds(entries, lesions_by_patient, folds)
     check_splits(entries)
-    write_entries(Path(output), entries)
-    return _summary(entries, graded, scheme)
+    return entries, graded
 
 
 def deal_folds(entries: Sequence[Entry], lesions: dict[str, set[str]], folds: int) -> None:
@@ -74,7 +84,7 @@ def deal_folds(entries: Sequence[Entry], lesions: dict[str, set[str]], folds: in
 
 
 def read_source(path: Path) -> list[Entry]:
-    """The entries of a folder of results or of labelled scans, a spreadsheet or a data list."""
+    """The entries of a folder of results or of scans, a spreadsheet or a data list."""
     if results := [path] if is_result(path) else find_results(path):
         return read_results(results)
     if path.is_dir():

@@ -7,20 +7,22 @@ from pathlib import Path
 from monai_ext.data.datalist import BoundaryEntry, Entry, MaskEntry, lesion_name
 from monai_ext.errors import InputError
 from monai_ext.io.discovery import discover
-from monai_ext.io.source import split_suffix
+from monai_ext.io.source import ScanSource, split_suffix
 
 logger = logging.getLogger(__name__)
 
 RETOUCH_VALUES = {"IRF": 1, "SRF": 2, "PED": 3}
+LABEL_WORDS = re.compile(r"(?<![a-z])(labels?|masks?|segmentations?)(?![a-z])", re.IGNORECASE)
 
 
 def read_folder(folder: Path) -> list[Entry]:
     """The entries of the first layout that `folder` has."""
-    for layout in (_scans_and_labels, _retouch, _hcms, _duke):
+    for layout in (_scans_and_labels, _retouch, _hcms, _duke, _scans_alone):
         if entries := layout(folder.resolve()):
             return entries
     raise InputError(
-        f"{folder}: expected results, subfolders 'scans' and 'labels', Duke DME, HCMS or RETOUCH"
+        f"{folder}: expected results, subfolders 'scans' and 'labels', scans without any labels, "
+        "Duke DME, HCMS or RETOUCH"
     )
 
 
@@ -62,11 +64,7 @@ def _scans_and_labels(folder: Path) -> list[Entry]:
         return []
     unclaimed = {path for path in labels.rglob("*") if _label_name(path)}
     entries = []
-    sources, passed_over = discover([scans])
-    for path, reason in passed_over:
-        logger.warning("%s: passed over: %s", path, reason)
-    for source in sources:
-        place = source.path.relative_to(scans).parent / split_suffix(source.path)[0]
+    for source, place in _places(scans):
         own: dict[str, Path] = {}
         for path in filter(_label_name, sorted((labels / place).glob("*"))):
             if (first := own.setdefault(_label_name(path), path)) != path:
@@ -84,6 +82,22 @@ def _scans_and_labels(folder: Path) -> list[Entry]:
     if unclaimed:
         raise InputError(f"{min(unclaimed)}: no scan has the place and name of this label's folder")
     return entries
+
+
+def _scans_alone(folder: Path) -> list[Entry]:
+    """``PATIENT/SCAN.ext``, unless labels in some other layout would be taken for scans."""
+    found = _places(folder, allow_empty=True)
+    if any(LABEL_WORDS.search(part) for _, place in found for part in place.parts):
+        return []
+    return [Entry(patient=place.parts[0], scan=s.path, series=s.series) for s, place in found]
+
+
+def _places(folder: Path, *, allow_empty: bool = False) -> list[tuple[ScanSource, Path]]:
+    """Each scan in a folder, with its path from there less the extension."""
+    sources, passed_over = discover([folder], allow_empty=allow_empty)
+    for path, reason in passed_over:
+        logger.warning("%s: passed over: %s", path, reason)
+    return [(s, s.path.relative_to(folder).parent / split_suffix(s.path)[0]) for s in sources]
 
 
 def _label_name(path: Path) -> str:

@@ -1,0 +1,1 @@
+"""Adapting a bundle to a lab's own scans, and reporting whether that helped."""
