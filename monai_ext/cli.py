@@ -65,12 +65,7 @@ def build_parser() -> argparse.ArgumentParser:
         "--manifest", metavar="FILE", help="a CSV or .xlsx table of scans, patients and visits"
     )
     _add_output(segment)
-    segment.add_argument(
-        "--bundle",
-        default="sd_retinanet",
-        metavar="NAME_OR_DIR",
-        help="sd_retinanet (default), fluid_3d or a bundle's folder",
-    )
+    _add_bundle(segment, "sd_retinanet (default), fluid_3d or a bundle's folder")
     segment.add_argument(
         "--lesion-bundle", metavar="NAME_OR_DIR", help="take lesions from this bundle instead"
     )
@@ -147,12 +142,7 @@ def build_parser() -> argparse.ArgumentParser:
         metavar="M",
         help="about how long it may take (default: as long as 1,000 steps take)",
     )
-    adapt.add_argument(
-        "--bundle",
-        default="sd_retinanet",
-        metavar="NAME_OR_DIR",
-        help="the model to start from (default sd_retinanet)",
-    )
+    _add_bundle(adapt, "the model to start from (default sd_retinanet)")
 
     datalist = command("datalist", "build and check a data list for training", _datalist)
     datalist.add_argument(
@@ -162,12 +152,7 @@ def build_parser() -> argparse.ArgumentParser:
         help="a folder of labelled scans or results, a spreadsheet or a list",
     )
     datalist.add_argument("-o", "--output", required=True, metavar="FILE", help="the list to write")
-    datalist.add_argument(
-        "--bundle",
-        default="sd_retinanet",
-        metavar="NAME_OR_DIR",
-        help="the bundle whose label scheme must be graded (default sd_retinanet)",
-    )
+    _add_bundle(datalist, "the bundle whose label scheme must be graded (default sd_retinanet)")
     datalist.add_argument("--folds", type=int, default=5, metavar="N", help="default 5")
 
     for name, summary, run in (
@@ -230,6 +215,10 @@ def _add_output(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "-o", "--output", dest="output_dir", required=True, metavar="OUT", help="output folder"
     )
+
+
+def _add_bundle(parser: argparse.ArgumentParser, meaning: str) -> None:
+    parser.add_argument("--bundle", default="sd_retinanet", metavar="NAME_OR_DIR", help=meaning)
 
 
 def _add_moved_scans(parser: argparse.ArgumentParser) -> None:
