@@ -35,7 +35,7 @@ def align(baseline: Maps, later: Maps) -> tuple[Alignment | None, bool | None]:
     if len({(one.pattern, one.fundus_aligned) for one in geometries}) > 1:
         return None, None
     stated = {one.first_bscan for one in geometries} == {"superior", "inferior"}
-    match, reverse = _match(baseline, later, stated) or (None, stated)
+    match, reverse = _match(baseline, later) or (None, stated)
     one_eye = True if match else False if _telling(baseline) and _telling(later) else None
     old, new = baseline.layout, later.layout
     foveas = baseline.fovea, later.fovea
@@ -74,17 +74,18 @@ def nearest_samples(axis: Axis, other: Axis) -> np.ndarray:
     return np.where(inside.any(axis=1), inside.argmax(axis=1), -1)
 
 
-def _match(baseline: Maps, later: Maps, reverse: bool) -> tuple[Match, bool] | None:
-    """The vessels' fit, and whether it needs the later B-scans in reverse. `reverse` goes first."""
+def _match(baseline: Maps, later: Maps) -> tuple[Match, bool] | None:
+    """The vessels' best fit, and whether it needs the later B-scans in reverse.
+
+    Both orders are tried, since even the wrong one fits along the B-scan about which it is turned.
+    """
     if not (baseline.raster and later.raster):
         return None
     first = vessel_pattern(baseline.vessels, baseline.valid, baseline.raster)
     second = vessel_pattern(later.vessels, later.valid, later.raster)
-    for flipped in (reverse, not reverse):
-        match = match_vessels(first, second.reversed() if flipped else second)
-        if match.strength >= MIN_STRENGTH:
-            return match, flipped
-    return None
+    fits = [(match_vessels(first, second), False), (match_vessels(first, second.reversed()), True)]
+    match, reverse = max(fits, key=lambda fit: fit[0].strength)
+    return (match, reverse) if match.strength >= MIN_STRENGTH else None
 
 
 def _telling(maps: Maps) -> bool:

@@ -174,3 +174,9 @@ def test_dates_that_run_backwards_are_pointed_out(swollen_eye):
     comparison = compare_visits(visits)
     assert [codes(change) for change in comparison.changes] == [set(), {"dates_backwards"}]
     assert "2001" not in str(comparison.changes[1].flags[0])
+
+
+def test_a_reversed_scan_is_not_matched_by_the_few_bscans_that_fit_either_way(swollen_eye, take):
+    baseline = take(swollen_eye, bscans=[*range(20), 18, 17, 16, 15, 14], first_bscan=None)
+    change = change_of(baseline, take(baseline, bscans=np.s_[::-1]))
+    assert change.matched_bscans == tuple(range(24, -1, -1))
