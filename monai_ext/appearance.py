@@ -22,6 +22,8 @@ JUDGED_BSCANS = 9
 # A strip has signal if its peak stands this far above the background, in grey levels and as a
 # share of the scan's good strips. Noise may do so too, but it fills the depth and is rough.
 MIN_CONTRAST, MIN_RELATIVE_CONTRAST = 8, 0.12
+# Below this share a strip lies in a shadow or a blink, where cysts look like the retina about them.
+SHADOW_CONTRAST = 0.3
 MAX_EXTENT, MAX_ROUGHNESS = 0.9, 0.06
 MIN_SIGNAL_SHARE = 0.2
 # Limits on `Traits`. Each lies beyond the most extreme of over 1,500 real B-scans.
@@ -126,7 +128,7 @@ def judge_appearance(image: np.ndarray) -> Appearance:
     if profiles is None:
         cause = NO_SIGNAL if min(image.shape[:2]) >= SMALLEST_SIDE else NOT_A_RETINA
         return Appearance(np.zeros(image.shape[1:], dtype=bool), cause, imaged)
-    bright, signal = find_signal(profiles.brightness)
+    bright, signal = find_signal(profiles.brightness, MIN_RELATIVE_CONTRAST)
 
     fault: Flag | None
     if bright.mean() < MIN_SIGNAL_SHARE:
@@ -139,7 +141,8 @@ def judge_appearance(image: np.ndarray) -> Appearance:
         traits = [_traits(profiles, index, signal[index]) for index in judged]
         fault = Traits(*np.median(traits, axis=0)).fault()
     pictured = (imaged.first < imaged.stop) & (np.ptp(image[::3], axis=0) > 0)
-    return Appearance(signal.T[profiles.strips] & pictured, fault, imaged)
+    _, lit = find_signal(profiles.brightness)
+    return Appearance(lit.T[profiles.strips] & pictured, fault, imaged)
 
 
 def is_bscan(picture: np.ndarray) -> bool:
@@ -188,10 +191,12 @@ def strip_profiles(image: np.ndarray, imaged: ImagedRows) -> StripProfiles | Non
     )
 
 
-def find_signal(brightness: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def find_signal(
+    brightness: np.ndarray, least_share: float = SHADOW_CONTRAST
+) -> tuple[np.ndarray, np.ndarray]:
     """Which strips ``(D, strips)`` are bright, and which of those hold more than noise."""
     peaks = brightness.max(axis=2)
-    bright = peaks > max(MIN_CONTRAST, MIN_RELATIVE_CONTRAST * np.percentile(peaks, 75))
+    bright = peaks > max(MIN_CONTRAST, least_share * np.percentile(peaks, 75))
     top, bottom = _band(brightness > peaks[..., None] / 2)
     narrow = bottom - top < MAX_EXTENT * brightness.shape[2]
     smooth = np.abs(np.diff(brightness)).mean(axis=2) < MAX_ROUGHNESS * peaks

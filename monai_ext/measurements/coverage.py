@@ -55,6 +55,10 @@ class Region(NamedTuple):
         """Its whole area, scanned or not."""
         return float(self.nearest_um2.sum(dtype=float))
 
+    def without(self, columns: np.ndarray) -> "Region":
+        """What is left of the region once these columns are no part of it."""
+        return Region(self.areas_um2 * ~columns, self.nearest_um2 * ~columns, self.core)
+
     def share(self, columns: np.ndarray) -> float:
         """How much of the region these columns cover."""
         return min(_weighted(columns, self.areas_um2) / self.area_um2, 1.0)

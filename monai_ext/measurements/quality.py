@@ -79,6 +79,11 @@ class Quality:
     flags: tuple[Flag, ...] = ()
 
     @property
+    def disc(self) -> np.ndarray:
+        """The optic disc, which is in view and yet no retina."""
+        return self.seen & ~self.counted
+
+    @property
     def usable(self) -> bool:
         """Whether anything can be measured."""
         return bool(self.valid.any() or self.seen.any())
@@ -210,7 +215,8 @@ def _judge_picture(
     disc = without_rpe = exclusions.patches_without_rpe(scan.image, segmentation, has_lesion, valid)
     if not OPTIC_DISC_SCAN.among(scan.geometry.flags):
         disc = exclusions.optic_disc(without_rpe, has_lesion)
-    valid &= ~without_rpe & ~stretches(uncertainty[-1] > MAX_SURFACE_UNCERTAINTY * usual)
+    lost = uncertainty[[0, -1]].max(axis=0) > MAX_SURFACE_UNCERTAINTY * usual
+    valid &= ~without_rpe & ~stretches(lost)
     mean = uncertainty.mean(axis=0)
     limit = DOUBT_FACTOR * median_above_zero(mean[valid])
     doubtful = mean > np.clip(limit, *np.multiply(DOUBT_LIMITS, usual))

@@ -128,9 +128,8 @@ def measure(
     regions = figures.regions_of(maps, layout, maps.fovea if quality.usable else None)
     whole = regions[WHOLE_SCAN]
     one_eye = scan.geometry.pattern != "unrelated"
-    means_um, fields_um = figures.thickness_means_um(
-        maps.thickness_um, layers, regions if one_eye else {}
-    )
+    retina = {**regions, WHOLE_SCAN: whole.without(quality.disc)} if one_eye else {}
+    means_um, fields_um = figures.thickness_means_um(maps.thickness_um, layers, retina)
     numbers = Figures(
         mean_thickness_um=means_um,
         etdrs_thickness_um=fields_um,

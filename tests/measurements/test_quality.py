@@ -238,3 +238,32 @@ def test_a_dome_folded_over_the_top_edge_gives_no_central_thickness(swollen_eye,
     measurements = measure(replace(scan, image=image), replace(truth, rows=rows), fovea=(70, 13))
     assert measurements.central_subfield_thickness_um is None
     assert "retina_cut_off" in {flag.code for flag in measurements.flags}
+
+
+@pytest.mark.parametrize("ascans", [np.s_[:], np.s_[60:], np.s_[55:85]])
+def test_retina_that_fades_into_noise_is_not_counted_as_dry(swollen_eye, ascans):
+    scan, truth = swollen_eye
+    image, lesions, patch = scan.image.copy(), truth.lesions.copy(), np.s_[:, ascans, 12:15]
+    image[patch] = 0.2 * image[patch] + RNG.rayleigh(12, image[patch].shape)
+    lesions[patch] = 0
+    measurements = measure(replace(scan, image=image), replace(truth, lesions=lesions))
+    assert measurements.lesions["fluid"].volume_nl is None
+    assert measurements.quality.seen[ascans, 12:15].mean() < 0.2
+
+
+def test_an_ilm_that_the_model_cannot_find_gives_no_thickness(swollen_eye):
+    scan, truth = swollen_eye
+    uncertainty = truth.uncertainty_rows.copy()
+    uncertainty[0, 60:80, 13] = 20
+    quality = assess_quality(scan, replace(truth, uncertainty_rows=uncertainty))
+    assert not quality.valid[60:80, 13].any()
+    assert quality.counted[60:80, 13].all()
+
+
+def test_the_optic_disc_does_not_withhold_the_mean_thickness(swollen_eye, take):
+    scan, truth = take(swollen_eye, bscans=[13])
+    quality = assess_quality(scan, truth)
+    retina = np.arange(136)[:, None] < 110
+    quality = replace(quality, valid=retina, counted=retina)
+    mean_um = measure(scan, truth, quality=quality).mean_thickness_um["ILM to BM"]
+    assert mean_um == pytest.approx(8 * (truth.rows[-1] - truth.rows[0])[retina].mean(), rel=1e-3)
