@@ -174,7 +174,8 @@ def _stands_still(likeness: Likeness) -> bool:
     for repeats in range(2, MAX_REPEATS + 1):
         moves = second % repeats == 0
         if len(shown) >= SOME and 2 <= moves.sum() < len(moves):
-            within, between = np.quantile(steps[~moves], 0.8), np.quantile(steps[moves], 0.2)
+            within = np.quantile(steps[~moves], 0.8)
+            between = np.quantile(steps[moves], 0.2, method="lower")  # One blink is no rhythm.
             if within < REPEAT_RATIO * between:
                 return True
     return False

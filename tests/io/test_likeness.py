@@ -89,3 +89,10 @@ def test_numbered_images_are_a_volume_only_if_they_show_one_eye(tmp_path, bscans
     for number, bscan in enumerate(bscans, 1):
         Image.fromarray(bscan).save(tmp_path / f"patient{number:02}.jpg")
     assert len(find_scans([tmp_path])) == scans
+
+
+@pytest.mark.parametrize("first", range(8, 16))
+def test_two_spoilt_bscans_are_no_rhythm_of_repeats(first):
+    bscans = VOLUMES[1][9:40].copy()
+    bscans[first : first + 2] = np.roll(OTHER_EYES[:2], 40, axis=1)[:, ::-1]
+    assert pattern_of(bscans) == "raster"
