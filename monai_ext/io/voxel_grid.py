@@ -12,6 +12,7 @@ from monai_ext.io.guards import format_shape
 from monai_ext.io.intensity import INVALID_ABOVE, to_grey
 from monai_ext.io.source import StoredScan
 from monai_ext.io.spacing import PLACEHOLDER_UM, is_in_micrometres, keep_plausible
+from monai_ext.margins import MAX_PADDINGS
 from monai_ext.placement import UM_PER_UNIT
 
 SAMPLES_PER_AXIS = 64
@@ -140,9 +141,11 @@ def _sample(voxels: np.ndarray, *, whole_axis: int | None = None) -> np.ndarray:
 def _layering(voxels: np.ndarray) -> np.ndarray:
     """For each axis, the variance of the mean brightness along it, beyond what noise explains."""
     sample, planes = _sample(voxels), ((1, 2), (0, 2), (0, 1))
-    # The step to blank B-scans or to padding is no layer.
-    filled = [sample.any(axis=others) for others in planes]
-    sample = sample[np.ix_(*filled)] if filled[0].any() else sample
+    # The step to blank B-scans or to padding is no layer. One padding may lie inside another.
+    for _ in range(MAX_PADDINGS):
+        filled = [np.ptp(sample, axis=others) > 0 for others in planes]
+        if all(map(np.any, filled)):
+            sample = sample[np.ix_(*filled)]
     profiles = [sample.mean(axis=others) for others in planes]
     noise = np.array(sample.shape) * sample.var() / sample.size
     # The floor keeps images without layers from overruling anything, and favours long axes.

@@ -43,3 +43,10 @@ def test_only_a_loaded_tensor_knows_its_spacing():
 def test_what_is_no_scan_is_refused(image):
     with pytest.raises(InputError, match="the image: "):
         scan_from_array(image)
+
+
+@pytest.mark.parametrize("grey", [0, 128, 200, 255])
+def test_padding_is_not_taken_for_layers(grey):
+    image = np.pad(SCAN.image, ((9, 3), (0, 0), (0, 0)))
+    image = np.pad(image, ((0, 0), (20, 8), (0, 0)), constant_values=grey)
+    np.testing.assert_array_equal(scan_from_array(image).image, image)
