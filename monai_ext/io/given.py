@@ -49,7 +49,7 @@ def _with_spacing(geometry: Geometry, given: Spacing, overrule: bool) -> Geometr
         outdated = [flag for flag in flags if flag.code.startswith("spacing_")]
         outdated = [flag for flag in outdated if not any(kept) or flag.remedy == GIVE_SPACING]
         flags = [flag for flag in flags if flag not in outdated]
-        if any(kept):
+        if any(kept) and geometry.spacing_origin != "user":
             flags.append(SPACING_MIXED(axes=name_axes(kept)))
         if looks_swapped(spacing):
             flags.append(SPACING_UNUSUAL)

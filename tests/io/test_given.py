@@ -35,3 +35,8 @@ def test_a_spacing_that_is_not_believed_counts_as_missing(tmp_path, pixel_spacin
     path = write_dicom(tmp_path / "a.dcm", retina(), measures={"PixelSpacing": pixel_spacing})
     scan = read_scan(path, spacing_um=(3, 10), overrule=False)
     assert (scan.geometry.spacing, codes(scan)) == ((3, 10, 120), {"spacing_mixed"})
+
+
+def test_a_spacing_given_in_two_steps_is_not_called_the_scans_own():
+    filled = apply_given(Geometry(Spacing()), Spacing(4, 10), None, overrule=False)
+    assert not apply_given(filled, Spacing(lateral_um=12), None).flags
