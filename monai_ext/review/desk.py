@@ -36,8 +36,7 @@ class Desk:
         self._results: dict[str, Future[Result]] = {}
         self._lock, self._saving = threading.Lock(), threading.Lock()
         self._readers, self._writer = ThreadPoolExecutor(2), ThreadPoolExecutor(1)
-        # An earlier run may have been killed between a save and its tables.
-        self._tables = self._writer.submit(self._update_tables)
+        self._tables = self._writer.submit(self._catch_up)
 
     @cached_property
     def study(self) -> Study:
@@ -118,6 +117,11 @@ class Desk:
         result = read_result(self.output_dir / record.name, self._finder)
         _ = result.visit
         return result
+
+    def _catch_up(self) -> None:
+        """A run may have been killed between a save and its tables. 0.1.0's stay until a save."""
+        if any(files.MAPS in record.files for record in self.study.records):
+            self._update_tables()
 
     def _update_tables(self) -> None:
         self.study = update_tables(self.output_dir) or read_study(self.output_dir)

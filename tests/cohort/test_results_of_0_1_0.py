@@ -6,6 +6,7 @@ with a fovea. Then ``p2/oct.nii`` arrived, and the next run gave p1 the twin ``o
 
 import json
 import tarfile
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +14,7 @@ import pytest
 
 from monai_ext import compare, load_result, remeasure
 from monai_ext.errors import InputError
+from monai_ext.review.desk import Desk
 from tests.cohort.fakes import content_of, edit, small_eye
 from tests.io.spectralis_files import e2e_series, write_e2e
 
@@ -82,3 +84,10 @@ def test_labels_of_an_e2e_file_follow_its_registration(old):
     opened, stored = load_result(path.parent).segmentation, small_eye().segmentation()
     np.testing.assert_allclose(opened.rows[:, :-5], stored.rows[:, 5:] - 3, atol=1e-3)
     np.testing.assert_array_equal(opened.lesions[:-3, 5:-10], stored.lesions[3:, 10:-5])
+
+
+def test_opening_a_review_leaves_their_table_alone(old):
+    table = (old.out / "measurements.csv").read_bytes()
+    with closing(Desk(old.out)) as desk:
+        assert desk.worklist()
+    assert [path.read_bytes() for path in old.out.glob("*.csv")] == [table]
