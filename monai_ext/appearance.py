@@ -142,6 +142,8 @@ def judge_appearance(image: np.ndarray) -> Appearance:
         fault = Traits(*np.median(traits, axis=0)).fault()
     pictured = (imaged.first < imaged.stop) & (np.ptp(image[::3], axis=0) > 0)
     _, lit = find_signal(profiles.brightness)
+    # One blank column hides its whole strip, which then goes by its neighbour.
+    lit = ndimage.binary_dilation(lit, [[1, 1, 1]], mask=~profiles.inside.any(axis=2))
     return Appearance(lit.T[profiles.strips] & pictured, fault, imaged)
 
 

@@ -19,6 +19,8 @@ MIN_MEASURED, MIN_VOLUME_MEASURED = 0.65, 0.8
 # The share of a region that must be known for a volume, and of a whole scan's middle as well.
 MIN_VOLUME_COVERAGE, MIN_MIDDLE_COVERAGE = 0.85, 0.97
 MIDDLE = 0.6
+# Registration leaves the sides ragged. Within this share of the width, the scan just ends there.
+RIM = 0.04
 # How far the unknown part may be expected to move a number: a share of it, or at least this much.
 TOLERANCE, TOLERANCE_UM, TOLERANCE_NL = 0.02, 5.0, 1.0
 
@@ -30,11 +32,13 @@ class Region(NamedTuple):
         areas_um2: ``(W, D)``, how much of each column's patch lies in it.
         nearest_um2: ``(W, D)``, how much of it lies nearest to each column, scanned or not.
         core: ``(W, D)`` bool, a part in which even a small unknown patch may hide a lesion.
+        rim: ``(W, 1)`` bool, where a lesion may run out of view as it may out of the scan.
     """
 
     areas_um2: np.ndarray
     nearest_um2: np.ndarray
     core: np.ndarray | None = None
+    rim: np.ndarray | bool = False
 
     @classmethod
     def whole_scan(cls, grid: EnFace, picture: slice) -> "Region":
@@ -47,8 +51,10 @@ class Region(NamedTuple):
         )
         core = inside.copy()
         core[picture] = np.outer(across, along)
+        rim = np.ones((len(inside), 1), dtype=bool)
+        rim[picture, 0] = np.abs(np.linspace(-0.5, 0.5, len(across))) > 0.5 - RIM
         # Padding is no part of the scan, yet a lesion that a person draws in it counts.
-        return cls(grid.areas_um2, grid.without_gaps().areas_um2 * inside, core)
+        return cls(grid.areas_um2, grid.without_gaps().areas_um2 * inside, core, rim)
 
     @property
     def area_um2(self) -> float:
@@ -57,7 +63,7 @@ class Region(NamedTuple):
 
     def without(self, columns: np.ndarray) -> "Region":
         """What is left of the region once these columns are no part of it."""
-        return Region(self.areas_um2 * ~columns, self.nearest_um2 * ~columns, self.core)
+        return Region(self.areas_um2 * ~columns, self.nearest_um2 * ~columns)
 
     def share(self, columns: np.ndarray) -> float:
         """How much of the region these columns cover."""
@@ -140,7 +146,8 @@ class Coverage:
 def volume_in_nl(heights_um: Filled, region: Region) -> float | None:
     """A lesion's volume in a covered region, unless it seems to run on into the unknown part."""
     volume_nl = _weighted(heights_um.known, region.areas_um2) / UM3_PER_NL
-    guess_nl = _weighted(heights_um.guessed, region.nearest_um2) / UM3_PER_NL
+    guessed_um = np.where(region.rim, heights_um.known, heights_um.guessed)
+    guess_nl = _weighted(guessed_um, region.nearest_um2) / UM3_PER_NL
     return volume_nl if guess_nl - volume_nl <= max(TOLERANCE * volume_nl, TOLERANCE_NL) else None
 
 

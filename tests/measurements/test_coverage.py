@@ -94,3 +94,11 @@ def test_mirroring_changes_nothing(swollen_eye, darken, take):
         for one in (eye, mirrored)
     )
     assert theirs == pytest.approx(ours, rel=0.01, abs=0.01)
+
+
+def test_a_lesion_at_a_ragged_side_keeps_its_volume(swollen_eye, take, darken):
+    eye = take(swollen_eye, np.s_[62:])
+    volume_nl = measure(*darken(eye, np.s_[:2])).lesions["fluid"].volume_nl
+    seen_nl = measure(*take(eye, np.s_[2:])).lesions["fluid"].volume_nl
+    assert volume_nl == pytest.approx(seen_nl)
+    assert volume_nl < 0.98 * measure(*eye).lesions["fluid"].volume_nl

@@ -267,3 +267,10 @@ def test_the_optic_disc_does_not_withhold_the_mean_thickness(swollen_eye, take):
     quality = replace(quality, valid=retina, counted=retina)
     mean_um = measure(scan, truth, quality=quality).mean_thickness_um["ILM to BM"]
     assert mean_um == pytest.approx(8 * (truth.rows[-1] - truth.rows[0])[retina].mean(), rel=1e-3)
+
+
+def test_a_blank_column_takes_no_neighbour_with_it(swollen_eye):
+    image = swollen_eye[0].image.copy()
+    image[:, 0, 5] = 0
+    signal = judge_appearance(image).signal
+    assert np.flatnonzero(~signal[:, 5]).tolist() == [0]
