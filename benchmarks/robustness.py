@@ -1,6 +1,6 @@
 """Boundary error on Duke's graded B-scans after changes that other devices and exports make.
 
-python benchmarks/robustness.py DUKE_DIR/Subject_0{1,3,5}.mat --bundle RUN
+python benchmarks/robustness.py DUKE_DIR/Subject_0{1,3,5}.mat [--bundle NAME_OR_DIR]
 """
 
 import argparse
@@ -17,6 +17,7 @@ from monai_ext.data.cases import DukeCase
 from monai_ext.geometry import Geometry, Spacing, rescale_coordinates
 from monai_ext.inference.bundles import load_segmenter
 from monai_ext.margins import remove_margins
+from monai_ext.schemes import DUKE_BOUNDARIES
 from monai_ext.volume import Scan
 
 AXIAL_UM, LATERAL_UM = 3.87, 11.33
@@ -77,7 +78,9 @@ CHANGES: dict[str, Callable[[np.ndarray, np.ndarray], Pair]] = {
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("files", nargs="+", type=Path)
-    parser.add_argument("--bundle", required=True, help="one that did not train on these eyes")
+    parser.add_argument(
+        "--bundle", default="sd_retinanet", help="one that did not train on these eyes"
+    )
     options = parser.parse_args()
     segmenter, pairs = load_segmenter(options.bundle), []
     for path in options.files:
@@ -93,7 +96,10 @@ def main() -> None:
             spacing = Spacing(AXIAL_UM * scale, LATERAL_UM * scale)
             geometry = Geometry() if name.startswith("no spacing") else Geometry(spacing)
             scan = Scan(np.uint8(image.clip(0, 255))[..., None], geometry)
-            errors_um.append(np.abs(segmenter(scan).rows[..., 0] - rows) * AXIAL_UM * scale)
+            found = segmenter(scan).rows[
+                list(map(segmenter.scheme.boundaries.index, DUKE_BOUNDARIES))
+            ]
+            errors_um.append(np.abs(found[..., 0] - rows) * AXIAL_UM * scale)
         print(f"{name:36}{np.nanmean(np.hstack(errors_um), axis=1).mean():6.2f} µm", flush=True)
 
 

@@ -14,7 +14,7 @@ from monai_ext.networks.folding import fold_batch_norms
 from monai_ext.networks.sd_retinanet import SDRetinaNet
 from monai_ext.precision import autocast
 from monai_ext.transforms.predictions import Prediction, batch_prediction
-from monai_ext.transforms.working_grid import TISSUE_LEVEL, working_bscans
+from monai_ext.transforms.working_grid import SMALLEST_SIDE, TISSUE_LEVEL, working_bscans
 
 # The band is found in blocks of these rows and columns.
 BLOCK = (8, 8)
@@ -41,15 +41,29 @@ def bright_band(bscan: Tensor) -> slice:
     return slice(max(first_step * BAND_STEP, 0), min(last_step * BAND_STEP, height))
 
 
+def unpadded(bscan: Tensor) -> tuple[slice, slice]:
+    """The rows and columns of a working B-scan ``(h, w)`` between any blank ones at its edges."""
+    peaks, blank = (bscan.amax(dim=1), bscan.amax(dim=0)), bscan.min()
+    rows, columns = ((peak > blank).nonzero()[:, 0].tolist() for peak in peaks)
+    if min(len(rows), len(columns)) < SMALLEST_SIDE:
+        return slice(0, bscan.shape[0]), slice(0, bscan.shape[1])
+    return slice(rows[0], rows[-1] + 1), slice(columns[0], columns[-1] + 1)
+
+
 class BScanInferer(Inferer):
     """Predict each B-scan of working images ``(N, 1, h, w, D)`` on its own.
 
     The network sees only the band of rows that holds tissue, or all of them if the retina that it
     finds reaches the band's edge.
+
+    Args:
+        trim_padding: Hide blank rows and columns at the edges, which would shift the network's
+            strides and so move lesions by a few percent.
     """
 
-    def __init__(self, *, amp: bool = True) -> None:
+    def __init__(self, *, amp: bool = True, trim_padding: bool = True) -> None:
         self.amp = amp
+        self.trim_padding = trim_padding
 
     def __call__(self, inputs: Tensor, network: SDRetinaNet) -> Prediction:  # type: ignore[override]
         volumes = working_bscans(inputs)
@@ -60,13 +74,20 @@ class BScanInferer(Inferer):
         lesions = torch.from_numpy(np.zeros(shape, dtype=np.float16))
         lesions[:, 0] = 1
         lines = torch.empty((2, count, network.boundary_count, width))
+        whole = slice(0, height), slice(0, width)
 
         def predict(indices: Iterator[int]) -> None:
             # One context for them all, so that the weights are cast once.
             with torch.no_grad(), autocast(bscans.device, enabled=self.amp):
                 for index in indices:
-                    band, *parts = self._predict(network, bscans[index].contiguous()[None, None])
-                    lesions[index, :, band], lines[0, index], lines[1, index] = parts
+                    bscan = bscans[index]
+                    down, across = unpadded(bscan) if self.trim_padding else whole
+                    picture = bscan[down, across].contiguous()[None, None]
+                    band, chances, rows, spread = self._predict(network, picture)
+                    lesions[index, :, down, across][:, band] = chances
+                    margins = across.start, width - across.stop
+                    found = torch.stack([rows + down.start, spread])
+                    lines[:, index] = functional.pad(found, margins, mode="replicate")
 
         share_out(predict, count, device=bscans.device)
         return batch_prediction(lesions, *lines, volumes=len(volumes))

@@ -28,7 +28,7 @@ LIFTED = {
 }
 # Later settings, at the values that give a model of 0.1.0 the results it had, and a run the
 # classes that its checkpoint holds.
-AS_RELEASED = {"settle_outer_retina": False, "teacher_bundle": None}
+AS_RELEASED = {"settle_outer_retina": False, "trim_padding": False, "teacher_bundle": None}
 ABSENT: Any = object()
 
 

@@ -29,6 +29,8 @@ BRIDGED, LOST_SPREAD_UM = ("ILM", "ELM", "IS/OS"), (45.0, 90.0)
 LEAST_PROBABILITY = 0.1
 # A column is elevated if its drusen and PED pixels add up to this height.
 SMALLEST_ELEVATION_UM = 8.0
+# An elevation in which the RPE nowhere stands this far off BM is a mere unevenness.
+LOWEST_SUMMIT_UM = 25.0
 
 
 class SettleOuterRetinad(MapTransform):
@@ -132,7 +134,8 @@ class SettleOuterRetinad(MapTransform):
         # In a shadow the network may see no lesion, while the RPE runs on above BM.
         lift_um = ((membrane - outer) * axial_um).numpy()
         lifted = marked.numpy() | (lift_um >= PLAIN_LIFT_UM)
-        elevated = binary_propagation(marked.numpy(), ALONG_BSCAN, mask=lifted)
+        summits = marked.numpy() & (lift_um >= LOWEST_SUMMIT_UM)
+        elevated = binary_propagation(summits, ALONG_BSCAN, mask=lifted)
         detached = ped_columns(lift_um * elevated, lateral_um)
         depth = torch.arange(lesions.shape[2])
         for label, columns in ((ped, detached), (drusen, elevated & ~detached)):

@@ -7,12 +7,12 @@ from monai_ext.inference.bundles import build, load_bundle
 # For each test set, the figures' highest and lowest values.
 PROTOCOLS = {
     "amd_test.json": (
-        {"bm_error_um": 12, "jumps": 0.03, "centre_lost": 0.05, "false_lesions": 0.03},
-        {"dice/fluid": 0.72, "dice/IRF": 0.72, "dice/SRF": 0.75, "elevation_dice": 0.7},
+        {"bm_error_um": 8, "jumps": 0.03, "centre_lost": 0.05, "false_lesions": 0.03},
+        {"dice/fluid": 0.745, "dice/IRF": 0.74, "dice/SRF": 0.85, "elevation_dice": 0.71},
     ),
-    "duke.json": ({"mad_um": 6.9, "predicted_voxels/drusen": 1000}, {"dice/fluid": 0.76}),
-    "cirrus_test.json": ({}, {"dice_where_present/fluid": 0.83}),
-    "nr206_test.json": ({"mad_rows/ELM": 1.0}, {}),
+    "duke.json": ({"mad_um": 6.9, "predicted_voxels/drusen": 500}, {"dice/fluid": 0.77}),
+    "cirrus_test.json": ({}, {"dice_where_present/fluid": 0.835}),
+    "nr206_test.json": ({"mad_rows/ELM": 0.7}, {}),
 }
 
 

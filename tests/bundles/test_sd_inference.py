@@ -51,14 +51,27 @@ def test_training_inference_and_metadata_describe_one_model(segmenter):
 
 
 def test_the_shipped_weights_segment_an_unseen_simulated_eye(segmenter):
-    result = segmenter(EYE.scan)
-    assert BoundaryError().compare(result, EYE.annotation, EYE.scan.geometry)["mad_um"] < 8
-    assert LesionOverlap().compare(result, EYE.annotation, EYE.scan.geometry)["dice/fluid"] > 0.8
+    scan, truth = simulate_eye(shape=(400, 300, 3), spacing=Spacing(4.8, 20.0, 200.0), seed=1)
+    result = segmenter(scan)
+    errors = BoundaryError().compare(result, truth, scan.geometry)
+    overlaps = LesionOverlap().compare(result, truth, scan.geometry)
+    assert errors["mad_um"] < 2.4
+    assert errors["mad_um/BM"] < 3
+    lowest = {"fluid": 0.9, "IRF": 0.9, "SRF": 0.9, "PED": 0.95, "SHRM": 0.82}
+    assert [name for name in lowest if overlaps[f"dice/{name}"] < lowest[name]] == []
 
 
 def test_a_bscan_gives_the_same_result_alone(segmenter):
     alone = segmenter(Scan(EYE.scan.image[..., 1:], EYE.scan.geometry))
     np.testing.assert_array_equal(alone.rows, segmenter(EYE.scan).rows[..., 1:])
+
+
+def test_padding_changes_nothing(segmenter):
+    scan, _ = simulate_eye(shape=(288, 200, 1), spacing=Spacing(3.87, 22.66, 120), seed=1)
+    padded = segmenter(Scan(np.pad(scan.image, ((14, 6), (10, 22), (0, 0))), scan.geometry))
+    plain = segmenter(scan)
+    np.testing.assert_array_equal(padded.lesions[14:-6, 10:-22], plain.lesions)
+    assert np.abs(padded.rows[:, 10:-22] - 14 - plain.rows).mean() < 0.01
 
 
 def test_a_mirrored_view_gives_the_mirrored_result(segmenter):
