@@ -60,6 +60,7 @@ class Lesson:
         surfaces, spreads = self._locate(opinion, [names[0], names[-1]])
         if self._sure(names[0], spreads[0]).mean() < LEAST_SURE_SHARE:
             return
+        drawn = self._drawn_by_class()
         outlined = self.graded[self._planes("RPE elevation")].all()
         bridged = fit_membrane(surfaces[1:], spreads[1:], self.spacing_um)[0]
         self._add_lesions(opinion, surfaces[0], np.maximum(surfaces[1], bridged))
@@ -71,6 +72,9 @@ class Lesson:
             located["BM"], sure["BM"] = self._membrane(located["BM"], spread["BM"])
         if set(OUTER_RETINA) <= set(names) and self._planes("elevation").size == 3:
             self._part_elevations(located, sure, outlined=bool(outlined))
+            for plane, marks in drawn.items():
+                self.lesions *= marks < 128
+                self.lesions[plane] = marks
         floor = np.full(self.rows.shape[1], np.inf)
         for name, line in reversed(list(zip(self.scheme.boundaries, self.rows, strict=True))):
             if name in names:
@@ -81,6 +85,15 @@ class Lesson:
     def _planes(self, label: str) -> np.ndarray:
         names = self.scheme.classes_in(label)
         return np.array([self.scheme.lesion_labels[name] - 1 for name in names], dtype=int)
+
+    def _drawn_by_class(self) -> dict[int, np.ndarray]:
+        """The planes of PED, SHRM and drusen that a person graded as that very class."""
+        planes = self._planes("elevation")
+        marked = self.lesions[planes] > 127
+        coarse = (marked & (marked.sum(axis=0) > 1)).any(axis=(1, 2))
+        return {
+            plane: self.lesions[plane].copy() for plane in planes[self.graded[planes] & ~coarse]
+        }
 
     def _columns(self, length_um: float) -> int:
         return max(round(length_um / self.spacing_um[1]), 1)
@@ -97,9 +110,8 @@ class Lesson:
         depth = np.arange(self.lesions.shape[1])[:, None]
         outside = (depth < shallowest - 0.5) | (depth > deepest + 0.5)
         allowed = np.stack([opinion.boundaries[name] for name in names]) * ~outside
-        rows = locate_boundaries(torch.from_numpy(allowed + np.float32(1e-9)).log()[None])[0][
-            0
-        ].numpy()
+        logits = torch.from_numpy(allowed + np.float32(1e-9)).log()
+        rows = locate_boundaries(logits[None])[0][0].numpy()
         # Between quantiles, as a faint second peak far away would rule the standard deviation.
         cumulative = allowed.cumsum(axis=1)
         low, high = ((cumulative < q * cumulative[:, -1:]).sum(axis=1) for q in SPREAD_QUANTILES)

@@ -48,6 +48,15 @@ def test_a_persons_labels_stand():
     assert not lesson.lesions[0].any()
 
 
+def test_a_persons_ped_is_not_redrawn_or_renamed():
+    _, rows, masks = wet_bscan(0)
+    narrow = masks["PED"] & (np.abs(np.arange(200) - masks["PED"].sum(axis=0).argmax()) < 4)
+    lesson = blank_lesson()
+    lesson.lesions[2], lesson.graded[2] = 255 * narrow, True
+    lesson.complete(opinion_of(rows, masks))
+    np.testing.assert_array_equal(lesson.lesions.argmax(axis=0) == 2, narrow)
+
+
 def test_nothing_is_taught_across_the_optic_disc_or_by_a_lost_teacher():
     _, rows, masks = wet_bscan(0)
     masks = {name: mask * False for name, mask in masks.items()}
