@@ -1,4 +1,7 @@
-"""Age-related macular degeneration painted into graded B-scans. Pairs are ranges to draw from."""
+"""Age-related macular degeneration painted into graded B-scans.
+
+Pairs are ranges to draw from, and all lengths are micrometres.
+"""
 
 from typing import NamedTuple
 
@@ -28,6 +31,13 @@ SRF_LEVEL = (0.15, 0.8)
 # The distance in a PED or SHRM over which the signal falls to a third.
 PENETRATION_UM = (130, 1100)
 SMALLEST_HEIGHT_UM = 5.0
+# An eye whose RPE band varies by this much has an elevation of its own, and is left alone.
+OWN_ELEVATION_UM = 50.0
+# How far each kind of lesion lies from the first, as a standard deviation.
+SCATTER_UM = {"drusen": 900, "PED": 750, "SHRM": 350, "SRF": 600, "atrophy": 900}
+# The heights from which a lesion has its full effect on the layers over it.
+FULL_LIFT_UM, FULL_SRF_UM, FULL_SHRM_UM = 35.0, 30.0, 25.0
+FOLD_LENGTH_UM, FOLD_HEIGHT_UM, DRAPE_UM = (45, 160), (2, 16), (150, 450)
 PHOTORECEPTORS = ("ELM", "IS/OS")
 INNER_RETINA = ("ILM", "RNFL/GCL", "GCL/IPL", "IPL/INL", "INL/OPL", "OPL/ONL")
 
@@ -45,7 +55,7 @@ class RandDetachmentd(RandPathologyd):
     """Paint drusen or a PED, with SHRM, a scar, subretinal fluid and atrophy on and around it."""
 
     def _edit(self, canvas: Canvas) -> None:
-        if np.ptp(canvas.depths["BM"] - canvas.depths["IB-RPE"]) > 50:  # It has its own.
+        if np.ptp(canvas.depths["BM"] - canvas.depths["IB-RPE"]) > OWN_ELEVATION_UM:
             return
         kind = str(self.R.choice(list(KINDS), p=list(KINDS.values())))
         rpe = canvas.between(canvas.depths["IB-RPE"], canvas.depths["BM"])
@@ -84,49 +94,53 @@ class RandDetachmentd(RandPathologyd):
             self.R.randint(1, MOST_DRUSEN) if kind == "drusen" or self.R.rand() < 0.2 else 0
         ):
             radius = self._log_uniform(DRUSEN_RADIUS_UM)
-            druse = canvas.bump(nearby(900), radius) ** uniform(0.5, 1)
+            druse = canvas.bump(nearby(SCATTER_UM["drusen"]), radius) ** uniform(0.5, 1)
             lift = np.maximum(lift, druse * radius * uniform(*DRUSEN_STEEPNESS) * (kind != "none"))
         for lobe in range(self.R.randint(1, 4) if kind in PED_STEEPNESS else 0):
             radius = self._log_uniform(PED_RADIUS_UM)
             height = min(
                 radius * self._log_uniform(PED_STEEPNESS[kind]), HIGHEST_PED_UM * uniform(0.6, 1)
             )
-            dome = self._dome(canvas, nearby(750 * min(lobe, 1)), radius) * height
+            dome = self._dome(canvas, nearby(SCATTER_UM["PED"] * min(lobe, 1)), radius) * height
             if kind == "fibrovascular":
-                folds = canvas.ripple(uniform(45, 160)) * uniform(2, 16)
+                folds = canvas.ripple(uniform(*FOLD_LENGTH_UM)) * uniform(*FOLD_HEIGHT_UM)
                 dome = dome * np.exp(0.2 * canvas.ripple(300)) + folds * (dome / 25).clip(0, 1)
             lift = np.maximum(lift, dome)
         if kind != "drusen" and self.R.rand() < SHRM_CHANCE:
             radius = self._log_uniform(SHRM_RADIUS_UM)
             height = min(self._log_uniform(SHRM_HEIGHT_UM), radius / 3)
             shrm = (
-                self._dome(canvas, nearby(350), radius) * height * np.exp(0.15 * canvas.ripple(110))
+                self._dome(canvas, nearby(SCATTER_UM["SHRM"]), radius)
+                * height
+                * np.exp(0.15 * canvas.ripple(110))
             )
             shrm = (shrm + (canvas.smooth(lift, 150) - lift) * (shrm / 40).clip(0, 1)).clip(0)
         if self.R.rand() < SRF_CHANCE * (2 if kind == "none" else 1):
             radius = self._log_uniform(SRF_RADIUS_UM)
-            pool = self._dome(canvas, nearby(600), radius)
+            pool = self._dome(canvas, nearby(SCATTER_UM["SRF"]), radius)
             tent = pool * min(radius * uniform(*SRF_STEEPNESS), HIGHEST_SRF_UM)
             # The retina spans the hollows beside an elevation, and may touch its top.
-            drape = canvas.smooth(lift + shrm, uniform(150, 450)) * uniform(0.7, 1.5)
+            drape = canvas.smooth(lift + shrm, uniform(*DRAPE_UM)) * uniform(0.7, 1.5)
             srf = (np.maximum(tent, drape * (4 * pool).clip(0, 1)) - lift - shrm).clip(0)
         if self.R.rand() < ATROPHY_CHANCE:
-            patch = 1 - canvas.distance(nearby(900), self._log_uniform(ATROPHY_RADIUS_UM))
+            patch = 1 - canvas.distance(
+                nearby(SCATTER_UM["atrophy"]), self._log_uniform(ATROPHY_RADIUS_UM)
+            )
             atrophy = (uniform(3, 12) * patch).clip(0, 1) * (1 - (lift + srf) / 40).clip(0, 1)
         return Lesions(lift, shrm, srf, atrophy)
 
     def _damaged_layers(self, canvas: Canvas, lesions: Lesions) -> dict[str, np.ndarray]:
         uniform, thickness = self.R.uniform, canvas.thickness()
         lift, shrm, srf, atrophy = lesions
-        raised, detached = (lift / 35).clip(0, 1), (srf / 30).clip(0, 1)
-        thickness["IB-RPE"] *= 1 - raised * (uniform(0, 0.35) + 0.1 * canvas.ripple(70)).clip(
-            0, 0.9
-        )
+        raised, detached = (lift / FULL_LIFT_UM).clip(0, 1), (srf / FULL_SRF_UM).clip(0, 1)
+        thinning = uniform(0, 0.35) + 0.1 * canvas.ripple(70)
+        thickness["IB-RPE"] *= 1 - raised * thinning.clip(0, 0.9)
         thickness["IB-RPE"] *= (1 - uniform(0.7, 0.95) * atrophy) * (1 - uniform(0, 0.3) * detached)
         # Photoreceptors die over SHRM and in atrophy, often over a PED, and grow long over fluid.
         wear = raised * (uniform(0, 1.3) + 0.3 * canvas.ripple(150)).clip(0, 1)
         loss = np.max(
-            [wear, (shrm / 25).clip(0, 1), (2 * canvas.smooth(atrophy, 70)).clip(0, 1)], axis=0
+            [wear, (shrm / FULL_SHRM_UM).clip(0, 1), (2 * canvas.smooth(atrophy, 70)).clip(0, 1)],
+            axis=0,
         )
         for name in PHOTORECEPTORS:
             thickness[name] *= 1 - loss * (1 - 0.7 * detached)
@@ -159,10 +173,10 @@ class RandDetachmentd(RandPathologyd):
         canvas.paint(membrane, level + uniform(0, 0.45), label=None, cover=uniform(0.3, 1))
         # A steep or worn RPE reflects less.
         slope = np.abs(np.gradient(lift, canvas.pixel_um[1]))
-        wear = (uniform(-0.1, 0.2) + uniform(0, 0.18) * canvas.ripple(uniform(25, 140))).clip(
-            -0.2, 0.6
+        wear = uniform(-0.1, 0.2) + uniform(0, 0.18) * canvas.ripple(uniform(25, 140))
+        fading = wear.clip(-0.2, 0.6) * (lift / 30).clip(0, 1) + (slope * uniform(0, 0.4)).clip(
+            0, 0.3
         )
-        fading = wear * (lift / 30).clip(0, 1) + (slope * uniform(0, 0.4)).clip(0, 0.3)
         canvas.image *= 1 - fading * canvas.between(depths["IS/OS"], roof)
 
         elevated = lift > SMALLEST_LIFT_UM
