@@ -81,6 +81,10 @@ class LabelScheme:
             return [label]
         return [name for name in COARSE_LABELS.get(label, ()) if name in self.lesions]
 
+    def planes_in(self, label: str) -> list[int]:
+        """Where `classes_in` lie among the lesion classes: each is its label value less one."""
+        return [list(self.lesions).index(name) for name in self.classes_in(label)]
+
     @property
     def lesion_regions(self) -> list[tuple[int, int]]:
         """For each lesion class, the indices of its upper and lower boundary."""

@@ -162,7 +162,7 @@ def _resample(
     lesions_graded = np.zeros(lesions.shape[:2], dtype=bool)
     marks: list[dict[str, np.ndarray]] = [{} for _ in range(depth)]
     for label, (mask, graded), complete in _labels(annotation, scheme):
-        classes = [scheme.lesion_labels[name] - 1 for name in scheme.classes_in(label)]
+        classes = scheme.planes_in(label)
         lesions_graded[:, classes] |= graded[:, None] & complete
         for bscan in np.flatnonzero(graded & mask.any(axis=(0, 1))):
             full = torch.from_numpy(mask[..., bscan] * np.uint8(255))
@@ -196,11 +196,8 @@ def _labels(annotation: Annotation, scheme: LabelScheme) -> list[tuple[str, Lesi
     names = [*scheme.lesions, *(COARSE_LABELS if scheme.boundaries else ())]
     labels = []
     for name in sorted(set(names), key=lambda name: (-len(scheme.classes_in(name)), name)):
-        if (
-            grading := annotation.grading_of(name)
-            if name in scheme.lesions
-            else annotation.lesions.get(name)
-        ):
+        find = annotation.grading_of if name in scheme.lesions else annotation.lesions.get
+        if grading := find(name):
             labels.append((name, grading, True))
         elif (mask := annotation.incomplete.get(name)) is not None:
             labels.append((name, LesionGrading(mask, np.ones(mask.shape[2], dtype=bool)), False))
@@ -211,7 +208,7 @@ def _attach_rpe(
     rows: np.ndarray, lesions: np.ndarray, graded: np.ndarray, scheme: LabelScheme, axial_um: float
 ) -> None:
     """Put an ungraded OB-RPE on the graded BM, where no drusen or PED are known to lie between."""
-    classes = [scheme.lesion_labels[name] - 1 for name in scheme.classes_in("RPE elevation")]
+    classes = scheme.planes_in("RPE elevation")
     if classes and {"OB-RPE", "BM"} <= set(scheme.boundaries):
         outer, membrane = (rows[:, scheme.boundaries.index(name)] for name in ("OB-RPE", "BM"))
         marked = lesions[:, classes].any(axis=(1, 2))

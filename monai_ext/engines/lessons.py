@@ -83,8 +83,7 @@ class Lesson:
             floor = np.fmin(floor, line)
 
     def _planes(self, label: str) -> np.ndarray:
-        names = self.scheme.classes_in(label)
-        return np.array([self.scheme.lesion_labels[name] - 1 for name in names], dtype=int)
+        return np.array(self.scheme.planes_in(label), dtype=int)
 
     def _drawn_by_class(self) -> dict[int, np.ndarray]:
         """The planes of PED, SHRM and drusen that a person graded as that very class."""

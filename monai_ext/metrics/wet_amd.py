@@ -40,7 +40,7 @@ def jumps(rows: np.ndarray, limit: float) -> bool:
 def elevation_mask(lesions: np.ndarray, membrane: np.ndarray, scheme: LabelScheme) -> np.ndarray:
     """All from a column's uppermost PED, SHRM or drusen voxel down to BM, fluid aside."""
     raised, fluid = (
-        np.isin(lesions, [scheme.lesion_labels[name] for name in scheme.classes_in(label)])
+        np.isin(lesions, [plane + 1 for plane in scheme.planes_in(label)])
         for label in ("elevation", "fluid")
     )
     above_membrane = np.arange(len(lesions))[:, None, None] < membrane

@@ -98,7 +98,7 @@ class SettleOuterRetinad(MapTransform):
             line += weights * (membrane - heights - line)
 
     def _labels(self, coarse: str) -> list[int]:
-        return [self.scheme.lesion_labels[name] for name in self.scheme.classes_in(coarse)]
+        return [plane + 1 for plane in self.scheme.planes_in(coarse)]
 
     def _settle_lesions(self, lesions: Tensor, rows: Tensor) -> None:
         """Settle probabilities ``(D, 1 + K, h, w)``, working only on the few that matter."""
