@@ -1,4 +1,4 @@
-"""Stock MONAI parts in the bundles and ours in stock engines, mostly as ``docs/monai.md`` shows."""
+"""Stock MONAI parts in the bundles and ours in stock engines, mostly as their page shows."""
 
 import json
 import re
@@ -22,7 +22,7 @@ from monai_ext.io.reading import read_scan
 from monai_ext.simulator.eye import simulate_eye
 from tests.bundles.tiny_runs import CONFIGS, tracked
 
-PAGE = (Path(__file__).parents[2] / "docs" / "monai.md").read_text(encoding="utf-8")
+PAGE = (Path(__file__).parents[2] / "docs/how-to/monai.md").read_text(encoding="utf-8")
 INFERENCE_OVERLAY, TRAINING_OVERLAY = re.findall(r"```json\n(.*?)```", PAGE, re.DOTALL)
 
 
