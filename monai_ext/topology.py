@@ -56,17 +56,24 @@ def mask_below(rows: Tensor, height: int) -> Tensor:
 class TopologyEngine(nn.Module):
     """Turn unconstrained boundaries and lesion probabilities into a possible anatomy."""
 
+    tops: Tensor
+    bottoms: Tensor
+
     def __init__(self, scheme: LabelScheme) -> None:
         super().__init__()
-        self.tops = [top for top, _ in scheme.lesion_regions]
-        self.bottoms = [bottom for _, bottom in scheme.lesion_regions]
+        tops, bottoms = torch.tensor(scheme.lesion_regions, dtype=torch.long).view(-1, 2).T
+        self.register_buffer("tops", tops.contiguous(), persistent=False)
+        self.register_buffer("bottoms", bottoms.contiguous(), persistent=False)
+
+    def regions(self, rows: Tensor) -> tuple[Tensor, Tensor]:
+        """Of boundaries ``(N, S, W)``, those ``(N, K, W)`` over and under each lesion's region."""
+        return rows.index_select(1, self.tops), rows.index_select(1, self.bottoms)
 
     def confine(self, ordered: Tensor, lesions: Tensor) -> Tensor:
         """Binarise lesion probabilities ``(N, K, H, W)`` and clear them outside their regions."""
-        height = lesions.shape[2]
-        below_top = mask_below(ordered[:, self.tops], height)
-        below_bottom = mask_below(ordered[:, self.bottoms], height)
-        return straight_through(lesions > 0.5, lesions) * (below_top - below_bottom)
+        top, bottom = (depth_below(edge, lesions.shape[2]) for edge in self.regions(ordered))
+        within = straight_through((top >= 0) & (bottom < 0), top.sigmoid() - bottom.sigmoid())
+        return straight_through(lesions > 0.5, lesions) * within
 
     def forward(self, rows: Tensor, lesions: Tensor) -> Topology:
         """Correct boundaries ``(N, S, W)`` and exclusive lesion probabilities ``(N, K, H, W)``."""

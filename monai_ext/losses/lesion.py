@@ -20,13 +20,21 @@ def known_pixels(marks: Tensor, graded: Tensor, incomplete: Tensor) -> Tensor:
         incomplete: ``(N, K)``, those known only on their marks and right around them: the outline
             was drawn, and without its outside it would teach only growth.
     """
-    known = graded[..., None, None].expand_as(marks).clone()
-    if incomplete.any():
-        near = marks[incomplete]
-        for reach in ((SURROUNDINGS[0], 0), (0, SURROUNDINGS[1])):
-            near = functional.max_pool2d(near, [2 * r + 1 for r in reach], 1, reach)
-        known[incomplete] = near > 0.5
-    return known
+    near = functional.pad(marks > 0.5, (SURROUNDINGS[1],) * 2 + (SURROUNDINGS[0],) * 2)
+    for axis, reach in enumerate(SURROUNDINGS, start=2):
+        near = _any_in_window(near, axis, 2 * reach + 1)
+    incomplete = incomplete[..., None, None]
+    return near & incomplete | graded[..., None, None] & ~incomplete
+
+
+def _any_in_window(mask: Tensor, axis: int, window: int) -> Tensor:
+    """A sliding maximum by doubling, which on a CPU is far faster than pooling."""
+    covered = 1
+    while shift := min(covered, window - covered):
+        length = mask.shape[axis] - shift
+        mask = mask.narrow(axis, 0, length) | mask.narrow(axis, shift, length)
+        covered += shift
+    return mask
 
 
 def uncut_columns(marks: Tensor) -> Tensor:
@@ -34,32 +42,41 @@ def uncut_columns(marks: Tensor) -> Tensor:
 
     A cyst without its roof looks like the vitreous, and one without its floor like a shadow.
     """
-    return marks[:, :, [0, -1]].sum(dim=(1, 2), keepdim=True) < 0.5
+    return (marks[:, :, :1] + marks[:, :, -1:]).sum(dim=1, keepdim=True) < 0.5
+
+
+def coarse_pixels(marks: Tensor) -> Tensor:
+    """The pixels ``(N, H, W)`` that several classes of `marks` ``(N, K, H, W)`` mark alike."""
+    if marks.shape[1] < 2:
+        return marks.sum(dim=1) < 0
+    share = marks.amax(dim=1, keepdim=True)
+    return ((marks == share).sum(dim=1, dtype=torch.uint8) > 1) & (share[:, 0] > 0)
 
 
 @torch.no_grad()
 def resolve_coarse_marks(
-    marks: Tensor, logits: Tensor, regions: tuple[Tensor, Tensor] | None = None
+    marks: Tensor, coarse: Tensor, logits: Tensor, regions: tuple[Tensor, Tensor] | None = None
 ) -> Tensor:
-    """Share out each pixel that several classes mark alike, by where it lies and by the prediction.
+    """Share out each coarse pixel among its classes, by where it lies and by the prediction.
 
     Args:
         marks: ``(N, K, H, W)``.
+        coarse: ``(P, 3)``, the indices of `coarse_pixels`.
         logits: ``(N, K, H, W)``, without the background's.
         regions: The rows ``(N, K, W)`` over and under each class's region.
     """
-    if marks.shape[1] < 2:
+    if not len(coarse):
         return marks
-    share = marks.amax(dim=1, keepdim=True)
-    candidates = (marks == share) & (share > 0)
-    sample, row, column = (candidates.sum(dim=1, dtype=torch.uint8) > 1).nonzero(as_tuple=True)
+    sample, row, column = coarse.unbind(dim=1)
     pixels = sample, slice(None), row, column
-    scores = logits[pixels].where(candidates[pixels], -torch.inf)
+    marked = marks[pixels]
+    share = marked.amax(dim=1, keepdim=True)
+    scores = logits[pixels].where(marked == share, -torch.inf)
     if regions:
         top, bottom = (edge[sample, :, column] for edge in regions)
         scores += REGION_LOGITS * ((top <= row[:, None]) & (row[:, None] < bottom))
     resolved = marks.clone()
-    resolved[pixels] = share[pixels] * scores.softmax(dim=1)
+    resolved[pixels] = share * scores.softmax(dim=1)
     return resolved
 
 

@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from monai_ext.losses.boundary import masked_mean
 from monai_ext.losses.lesion import (
+    coarse_pixels,
     known_pixels,
     lesion_dice_loss,
     partial_cross_entropy,
@@ -41,7 +42,8 @@ class PixelObjective(nn.Module):
         errors = functional.cross_entropy(regions, labels, reduction="none")
         one_hot = regions.new_zeros(regions.shape).scatter_(1, labels[:, None], 1)
         valid = known_pixels(batch["lesions"], batch["graded"], batch["incomplete"]) & inside
-        reference = resolve_coarse_marks(batch["lesions"].where(valid, 0), lesions[:, 1:])
+        marks = batch["lesions"].where(valid, 0)
+        reference = resolve_coarse_marks(marks, coarse_pixels(marks).nonzero(), lesions[:, 1:])
         return {
             "layer_cross_entropy": masked_mean(errors, graded[:, 0]),
             "layer_dice": lesion_dice_loss(regions.softmax(dim=1), one_hot, graded),

@@ -1,6 +1,7 @@
 """SD-RetinaNet's loss terms for a batch that mixes full, partial and no labels."""
 
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -18,6 +19,7 @@ from monai_ext.losses.disentanglement import (
     style_triplet_loss,
 )
 from monai_ext.losses.lesion import (
+    coarse_pixels,
     known_pixels,
     lesion_dice_loss,
     partial_cross_entropy,
@@ -40,12 +42,54 @@ Batch = Mapping[str, Tensor]
 DISENTANGLEMENT_TERMS = ("reconstruction", "style_kl", "triplet")
 
 
+class Labels(NamedTuple):
+    """What a batch's labels hold, found with the step's only wait for the device.
+
+    Attributes:
+        marks: ``(N, K, H, W)``, the lesions, 0 where they are not `valid`.
+        limits: ``(N, 2, S, W)``, where the boundary itself is not graded.
+        limited: ``(L,)``, which of the N·S boundaries have limits.
+        coarse: See `resolve_coarse_marks`.
+    """
+
+    marks: Tensor
+    valid: Tensor
+    limits: Tensor
+    limited: Tensor
+    coarse: Tensor
+    has_rows: bool
+    has_valid: bool
+    has_marks: bool
+
+    @classmethod
+    def of(cls, batch: Batch) -> "Labels":
+        valid = known_pixels(batch["lesions"], batch["graded"], batch["incomplete"])
+        valid &= batch["inside"]
+        marks = batch["lesions"].where(valid, 0)
+        uncut = uncut_columns(marks)
+        marks, valid = marks * uncut, valid & uncut
+        graded = batch["rows"].isfinite()
+        limits = batch["limits"].where(~graded[:, None], torch.nan)
+        limited, coarse = limits.isfinite().any(dim=(1, 3)).flatten(), coarse_pixels(marks)
+        found = limited.sum(), coarse.count_nonzero(), graded.any(), valid.any(), marks.sum() > 0
+        lines, pixels, *present = torch.stack(found).tolist()
+        indices = _indices(limited, lines)[:, 0], _indices(coarse, pixels)
+        return cls(marks, valid, limits, *indices, *map(bool, present))
+
+
+def _indices(mask: Tensor, count: int) -> Tensor:
+    """`Tensor.nonzero`, which need not wait for the device since the count is known."""
+    if count:
+        return mask.nonzero_static(size=count)
+    return mask.new_zeros(0, mask.ndim, dtype=torch.long)
+
+
 class SDObjective(nn.Module):
     """The supervised, prior and disentanglement terms, on batches from `BScanBatches`.
 
     Args:
         cases: The training cases, whose graded boundaries set the curvature limits.
-        scales: The terms' scales. Those at 0 are not computed where that would cost time.
+        scales: The terms' scales. Those at 0, or missing, are not computed.
         confine_lesions: Whether Dice also sees the lesions as the topology engine leaves them.
         dice_smoothing: See `lesion_dice_loss`, as for `dice_weights` by class.
         sigma: The width in rows of the Gaussian boundary targets.
@@ -56,6 +100,7 @@ class SDObjective(nn.Module):
     """
 
     curvature_limits: Tensor
+    dice_weights: Tensor
 
     def __init__(
         self,
@@ -83,11 +128,12 @@ class SDObjective(nn.Module):
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
         limits = curvature_limits((case.rows for case in cases), curvature_span)
         self.register_buffer("curvature_limits", limits)
-        self.reconstructs = any(scales.get(term) for term in DISENTANGLEMENT_TERMS)
+        self.wanted = {term for term, scale in scales.items() if scale}
+        self.reconstructs = not self.wanted.isdisjoint(DISENTANGLEMENT_TERMS)
         self.confine_lesions = confine_lesions
         self.dice_smoothing = dice_smoothing
-        self.dice_weights = [(dice_weights or {}).get(name, 1.0) for name in scheme.lesions]
-        self.scales = scales
+        weights = torch.tensor([(dice_weights or {}).get(name, 1.0) for name in scheme.lesions])
+        self.register_buffer("dice_weights", weights.float(), persistent=False)
         self.sigma = sigma
         self.squared_position = squared_position
         self.curvature_span = curvature_span
@@ -96,18 +142,17 @@ class SDObjective(nn.Module):
         self.amp = amp
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
+        labels = Labels.of(batch)
         anatomy = self._anatomy(batch["image"])
-        valid = known_pixels(batch["lesions"], batch["graded"], batch["incomplete"])
-        valid &= batch["inside"]
-        valid &= uncut_columns(batch["lesions"].where(valid, 0))
-        ordered = order_boundaries(anatomy.rows)
-        regions = self._regions(batch["rows"].where(batch["rows"].isfinite(), ordered))
+        rows, ordered = batch["rows"], order_boundaries(anatomy.rows)
+        regions = self.network.engine.regions(rows.where(rows.isfinite(), ordered.detach()))
         logits = anatomy.lesion_logits[:, 1:]
-        lesions = resolve_coarse_marks(batch["lesions"].where(valid, 0), logits, regions)
-        batch = {**batch, "lesions": lesions, "lesions_valid": valid}
+        marks = resolve_coarse_marks(labels.marks, labels.coarse, logits, regions)
+        labels = labels._replace(marks=marks)
         return {
-            **self._supervised_terms(batch, anatomy, ordered),
-            **self._prior_terms(batch, anatomy, ordered),
+            **self._boundary_terms(rows, labels, anatomy, ordered),
+            **self._lesion_terms(labels, anatomy, ordered),
+            **self._prior_terms(batch, labels, anatomy, ordered),
             **(self._disentanglement_terms(batch, anatomy) if self.reconstructs else {}),
         }
 
@@ -115,61 +160,66 @@ class SDObjective(nn.Module):
         with autocast(image.device, enabled=self.amp):
             return self.network.anatomy(image)
 
-    def _regions(self, rows: Tensor) -> tuple[Tensor, Tensor]:
-        return rows[:, self.network.engine.tops], rows[:, self.network.engine.bottoms]
-
-    def _supervised_terms(
-        self, batch: Batch, anatomy: Anatomy, ordered: Tensor
+    def _boundary_terms(
+        self, rows: Tensor, labels: Labels, anatomy: Anatomy, ordered: Tensor
     ) -> dict[str, Tensor]:
-        terms, rows, lesions, valid = {}, batch["rows"], batch["lesions"], batch["lesions_valid"]
-        if rows.isfinite().any():
+        terms = {}
+        if "kl" in self.wanted and labels.has_rows:
             terms["kl"] = boundary_kl_loss(anatomy.log_probabilities, rows, sigma=self.sigma)
+        if "position" in self.wanted and labels.has_rows:
             terms["position"] = position_loss(ordered, rows, squared=self.squared_position)
-        limits = batch["limits"].where(rows.isnan()[:, None], torch.nan)
-        if (limited := limits.isfinite().flatten(1).any(dim=1)).any():
-            probabilities = anatomy.log_probabilities[limited].exp()
-            terms["limits"] = limits_loss(probabilities, anatomy.rows[limited], limits[limited])
-        if valid.any():
-            terms["cross_entropy"] = partial_cross_entropy(anatomy.lesion_logits, lesions, valid)
-        if lesions.any():
+        if "limits" in self.wanted and len(labels.limited):
+            log_probabilities, expected, limits = (
+                part.flatten(0, 1).index_select(0, labels.limited)
+                for part in (anatomy.log_probabilities, anatomy.rows, labels.limits.transpose(1, 2))
+            )
+            terms["limits"] = limits_loss(
+                log_probabilities.exp()[:, None], expected[:, None], limits[:, :, None]
+            )
+        return terms
+
+    def _lesion_terms(self, labels: Labels, anatomy: Anatomy, ordered: Tensor) -> dict[str, Tensor]:
+        terms, marks, valid = {}, labels.marks, labels.valid
+        if "cross_entropy" in self.wanted and labels.has_valid:
+            terms["cross_entropy"] = partial_cross_entropy(anatomy.lesion_logits, marks, valid)
+        if "dice" in self.wanted and labels.has_marks:
             # Confined lesions alone give the head no gradient outside a misplaced region.
             views = [anatomy.lesions]
             if self.confine_lesions:
                 views.append(self.network.engine.confine(ordered, anatomy.lesions))
-            weights = lesions.new_tensor(self.dice_weights)
+            smoothing, weights = self.dice_smoothing, self.dice_weights
             losses = [
-                lesion_dice_loss(v, lesions, valid, smoothing=self.dice_smoothing, weights=weights)
-                for v in views
+                lesion_dice_loss(view, marks, valid, smoothing=smoothing, weights=weights)
+                for view in views
             ]
             terms["dice"] = torch.stack(losses).mean()
         return terms
 
-    def _prior_terms(self, batch: Batch, anatomy: Anatomy, ordered: Tensor) -> dict[str, Tensor]:
-        inside, reference = batch["inside"], batch["lesions"]
+    def _prior_terms(
+        self, batch: Batch, labels: Labels, anatomy: Anatomy, ordered: Tensor
+    ) -> dict[str, Tensor]:
+        terms, inside = {}, batch["inside"]
         columns = inside.any(dim=2)
-        smooth = columns & (reference.sum(dim=(1, 2))[:, None] == 0)
-        terms = {
-            "order": order_loss(anatomy.rows, columns),
-            "curvature": curvature_loss(
-                anatomy.rows,
-                self.curvature_limits,
-                smooth if self.lesions_may_bend else columns,
-                span=self.curvature_span,
-            ),
-        }
-        if self.scales.get("lesion_position"):
+        if "order" in self.wanted:
+            terms["order"] = order_loss(anatomy.rows, columns)
+        if "curvature" in self.wanted:
+            if self.lesions_may_bend:
+                columns = columns & (labels.marks.sum(dim=(1, 2))[:, None] == 0)
+            terms["curvature"] = curvature_loss(
+                anatomy.rows, self.curvature_limits, columns, span=self.curvature_span
+            )
+        if "lesion_position" in self.wanted:
             # Where only lesions were graded, they take the prediction's place and move the layers.
             no_layers = batch["rows"].isnan().all(dim=(1, 2)).view(-1, 1, 1, 1)
-            lesions = reference.where(batch["lesions_valid"] & no_layers, anatomy.lesions)
-            terms["lesion_position"] = lesion_position_loss(
-                lesions, *self._regions(ordered), inside
-            )
+            lesions = labels.marks.where(labels.valid & no_layers, anatomy.lesions)
+            regions = self.network.engine.regions(ordered)
+            terms["lesion_position"] = lesion_position_loss(lesions, *regions, inside)
         return terms
 
     def _disentanglement_terms(self, batch: Batch, anatomy: Anatomy) -> dict[str, Tensor]:
         image, topology, style = self._encode(batch["image"], anatomy)
         # Neither the vitreous nor the choroid.
-        outside = topology.factors[:, [0, anatomy.rows.shape[1]]].any(dim=1, keepdim=True)
+        outside = (topology.factors[:, 0] + topology.factors[:, anatomy.rows.shape[1]])[:, None] > 0
         retina = ~outside & (functional.avg_pool2d(batch["inside"].float(), self.stride) == 1)
         reconstruction = self._decode(topology, style.sample())
         terms = {

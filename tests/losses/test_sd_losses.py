@@ -10,6 +10,7 @@ from monai_ext.losses.disentanglement import (
     style_triplet_loss,
 )
 from monai_ext.losses.lesion import (
+    coarse_pixels,
     known_pixels,
     lesion_dice_loss,
     resolve_coarse_marks,
@@ -161,7 +162,8 @@ def test_a_coarse_mark_goes_to_the_class_whose_region_holds_it():
     marks = torch.zeros(1, 2, 6, 1)
     marks[0, :, [1, 4]], marks[0, 0, 5] = 0.8, 1
     regions = torch.tensor([[[0.0], [3]]]), torch.tensor([[[3.0], [6]]])
-    resolved = resolve_coarse_marks(marks, torch.zeros_like(marks), regions)[0, :, :, 0]
+    coarse = coarse_pixels(marks).nonzero()
+    resolved = resolve_coarse_marks(marks, coarse, torch.zeros_like(marks), regions)[0, :, :, 0]
     expected = torch.tensor([[0, 0.8, 0, 0, 0, 1], [0, 0, 0, 0, 0.8, 0]])
     torch.testing.assert_close(resolved, expected, atol=0.02, rtol=0)
 

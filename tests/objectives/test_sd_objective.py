@@ -10,9 +10,9 @@ from monai_ext.schemes import LabelScheme
 
 BOUNDARIES = ["ILM", "IS/OS", "BM"]
 SCHEME = LabelScheme(BOUNDARIES, {"IRF": ["ILM", "IS/OS"], "SRF": ["IS/OS", "BM"]})
-SCALES = {"reconstruction": 1, "lesion_position": 1}
 SUPERVISED = {"kl", "position", "dice", "cross_entropy", "limits"}
 UNSUPERVISED = {"order", "curvature", "lesion_position", "reconstruction", "style_kl"}
+SCALES = dict.fromkeys(SUPERVISED | UNSUPERVISED | {"triplet"}, 1)
 
 
 def make_objective(scheme, folder):
@@ -76,7 +76,7 @@ def test_unlabelled_bscans_alone_train_both_heads(tmp_path):
 
 def test_a_scheme_may_have_no_lesions(tmp_path):
     batch = mixed_batch()
-    batch |= {"lesions": batch["lesions"][:, :0], "graded": batch["graded"][:, :0]}
+    batch |= {key: batch[key][:, :0] for key in ("lesions", "graded", "incomplete")}
     terms = make_objective(LabelScheme(BOUNDARIES), tmp_path)(batch)
     assert set(terms) == UNSUPERVISED | {"kl", "position", "limits"}
     assert all(term.isfinite() for term in terms.values())
