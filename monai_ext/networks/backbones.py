@@ -28,25 +28,28 @@ def conv_block(
 
 
 class Backbone(nn.Module):
-    """Maps ``(N, 1, H, W)`` to ``(N, out_channels, H / row_stride, W)``.
+    """Maps ``(N, 1, H, W)`` to ``(N, out_channels, H / stride[0], W / stride[1])``.
 
     Attributes:
+        stride: The rows and columns of the image that each feature covers.
         multiple: H and W must be multiples of these.
     """
 
     out_channels: int
-    row_stride: int
+    stride: tuple[int, int]
     multiple: tuple[int, int]
 
 
 class CompactUNet(Backbone):
-    """A U-Net for CPUs, with added skips and no features at full axial resolution.
+    """A U-Net for CPUs, with added skips and no features at full resolution.
 
     Args:
         channels: The width of each level, finest first.
         depths: The encoder's convolutions at each level, after the one that enters it.
         context: The lateral dilations of further, residual convolutions at the coarsest level. They
             let BM under a wide PED be placed from the retina on both sides of it.
+        stride: Of the first level. The finest level costs most, and the heads can tell apart the
+            pixels that one feature covers.
     """
 
     def __init__(
@@ -55,12 +58,14 @@ class CompactUNet(Backbone):
         channels: Sequence[int] = (32, 48, 64, 96, 128),
         depths: Sequence[int] = (0, 1, 2, 2, 2),
         context: Sequence[int] = (),
+        stride: Sequence[int] = (2, 1),
     ) -> None:
         super().__init__()
         self.out_channels = channels[0]
-        self.row_stride = 2
-        self.multiple = (2 ** len(channels), 2 ** (len(channels) - 1))
-        entries = [conv_block(1, channels[0], kernel=(7, 3), stride=(2, 1))]
+        rows, columns = self.stride = (stride[0], stride[1])
+        coarsest = 2 ** (len(channels) - 1)
+        self.multiple = (rows * coarsest, columns * coarsest)
+        entries = [conv_block(1, channels[0], kernel=(7, 2 * columns + 1), stride=self.stride)]
         entries += [conv_block(fine, coarse, stride=(2, 2)) for fine, coarse in pairwise(channels)]
         self.encoder = nn.ModuleList(
             nn.Sequential(entry, *(conv_block(width, width) for _ in range(depth)))
@@ -95,7 +100,7 @@ class EfficientUNet(Backbone):
     def __init__(self, *, decoder_channels: Sequence[int] = (512, 256, 128, 64)) -> None:
         super().__init__()
         self.out_channels = decoder_channels[-1]
-        self.row_stride = 1
+        self.stride = (1, 1)
         self.multiple = (32, 32)
         # The default momentum of 0.01 leaves the running statistics far behind in short runs.
         norm = ("batch", {"eps": 1e-5, "momentum": 0.1})

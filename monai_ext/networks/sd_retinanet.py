@@ -1,5 +1,6 @@
 """SD-RetinaNet's anatomy module and topology engine (Fazekas et al.)."""
 
+import math
 from typing import NamedTuple
 
 import torch
@@ -47,16 +48,17 @@ class SDRetinaNet(nn.Module):
         self.boundary_head = self._head(self.boundary_count, head_channels)
         self.lesion_head = self._head(1 + len(scheme.lesions), head_channels)
         bias = self.lesion_head.get_parameter("output.bias")
-        nn.init.constant_(bias[: self.backbone.row_stride], BACKGROUND_HEAD_START)
+        nn.init.constant_(bias[: math.prod(self.backbone.stride)], BACKGROUND_HEAD_START)
         self.engine = TopologyEngine(scheme)
         self.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
 
     def _head(self, outputs: int, hidden: int) -> nn.Sequential:
-        """Each output has one channel for each of the rows that a feature covers."""
+        """Each output has one channel for each of the pixels that a feature covers, row by row."""
         head, width = nn.Sequential(), self.backbone.out_channels
         if hidden:
             head.add_module("hidden", conv_block(width, hidden))
-        head.add_module("output", nn.Conv2d(hidden or width, outputs * self.backbone.row_stride, 1))
+        channels = outputs * math.prod(self.backbone.stride)
+        head.add_module("output", nn.Conv2d(hidden or width, channels, 1))
         return head
 
     def logits(self, image: Tensor) -> tuple[Tensor, Tensor]:
@@ -69,15 +71,16 @@ class SDRetinaNet(nn.Module):
         padding = (0, (columns - width % columns) % columns, 0, (rows - height % rows) % rows)
         features = self.backbone(functional.pad(image, padding))
         return (
-            self._unfold_rows(self.boundary_head(features))[:, :, :height, :width],
-            self._unfold_rows(self.lesion_head(features))[:, :, :height, :width],
+            self._unfold(self.boundary_head(features))[:, :, :height, :width],
+            self._unfold(self.lesion_head(features))[:, :, :height, :width],
         )
 
-    def _unfold_rows(self, logits: Tensor) -> Tensor:
+    def _unfold(self, logits: Tensor) -> Tensor:
         count, _, height, width = logits.shape
-        stride = self.backbone.row_stride
-        by_row = logits.contiguous().view(count, -1, stride, height, width).transpose(2, 3)
-        return by_row.reshape(count, -1, height * stride, width).float()
+        rows, columns = self.backbone.stride
+        cells = logits.contiguous().view(count, -1, rows, columns, height, width)
+        pixels = cells.permute(0, 1, 4, 2, 5, 3).reshape(count, -1, height * rows, width * columns)
+        return pixels.float()
 
     def anatomy(self, image: Tensor) -> Anatomy:
         """The unconstrained prediction, on which most losses act."""

@@ -27,7 +27,7 @@ class WrappedBackbone(Backbone):
             )
         self.network = network
         self.out_channels = shape[1]
-        self.row_stride = 1
+        self.stride = (1, 1)
         self.multiple = (multiple, multiple)
 
     def forward(self, image: Tensor) -> Tensor:
