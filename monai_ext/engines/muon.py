@@ -1,8 +1,9 @@
 """Muon (Jordan et al., 2024) for convolutional networks."""
 
 import math
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Sequence
+from itertools import groupby
+from typing import Any, cast
 
 import torch
 from torch import Tensor
@@ -12,20 +13,23 @@ NEWTON_SCHULZ = (3.4445, -4.7750, 2.0315)
 ROUNDS = 5
 
 
-def orthogonalised(matrix: Tensor) -> Tensor:
-    """The matrix with its singular values moved towards 1, by rounds on its rows' Gram matrix."""
+def orthogonalised(matrices: Sequence[Tensor]) -> list[Tensor]:
+    """Matrices of equally many rows, with their singular values moved towards 1.
+
+    The rounds work on all their rows' Gram matrices at once, which spares a GPU many small tasks.
+    """
     constant, linear, square = NEWTON_SCHULZ
-    gram = matrix @ matrix.T
-    power = gram.trace().clamp(min=1e-14)
+    gram = torch.stack([matrix @ matrix.T for matrix in matrices])
+    power = gram.diagonal(dim1=1, dim2=2).sum(dim=1).clamp(min=1e-14).view(-1, 1, 1)
     gram /= power
-    mixing = torch.eye(len(gram), device=gram.device) * power.rsqrt()
+    mixing = torch.eye(gram.shape[1], device=gram.device) * power.rsqrt()
     for remaining in reversed(range(ROUNDS)):
-        factor = torch.addmm(gram, gram, gram, beta=linear, alpha=square)
-        factor.diagonal().add_(constant)
+        factor = torch.baddbmm(gram, gram, gram, beta=linear, alpha=square)
+        factor.diagonal(dim1=1, dim2=2).add_(constant)
         mixing = factor @ mixing
         if remaining:
             gram = factor @ gram @ factor
-    return mixing @ matrix
+    return [own @ matrix for own, matrix in zip(mixing, matrices, strict=True)]
 
 
 def _mixes_space_and_channels(weight: Tensor) -> bool:
@@ -54,15 +58,23 @@ class Muon(torch.optim.AdamW):
     def step(self) -> None:  # type: ignore[override]
         """One update. It uses up the kernels' gradients, so that AdamW passes them by."""
         group = self.param_groups[1]
-        for kernel in group["params"]:
-            if kernel.grad is None:
-                continue
-            state = self.state[kernel]
-            if not state:  # AdamW expects a step count in every state that it loads.
-                state.update(step=torch.zeros(()), velocity=torch.zeros_like(kernel))
-            state["velocity"].lerp_(kernel.grad, 1 - group["momentum"])
-            direction = kernel.grad.lerp_(state["velocity"], group["momentum"]).movedim(1, -1)
-            update = orthogonalised(direction.flatten(1)).view(direction.shape).movedim(-1, 1)
-            kernel.mul_(1 - group["lr"] * group["weight_decay"]).sub_(update, alpha=group["lr"])
-            kernel.grad = None
+        moving = sorted((k for k in group["params"] if k.grad is not None), key=len)
+        for _, equally_wide in groupby(moving, key=len):
+            self._move(list(equally_wide), group)
         super().step()
+
+    def _move(self, kernels: list[Tensor], group: dict[str, Any]) -> None:
+        for kernel in kernels:
+            if not self.state[kernel]:  # AdamW expects a step count in every state that it loads.
+                self.state[kernel].update(step=torch.zeros(()), velocity=torch.zeros_like(kernel))
+        velocities = [self.state[kernel]["velocity"] for kernel in kernels]
+        gradients = [cast(Tensor, kernel.grad) for kernel in kernels]
+        torch._foreach_lerp_(velocities, gradients, 1 - group["momentum"])
+        torch._foreach_lerp_(gradients, velocities, group["momentum"])
+        directions = [gradient.movedim(1, -1) for gradient in gradients]
+        flat = orthogonalised([direction.flatten(1) for direction in directions])
+        updates = [u.view_as(d).movedim(-1, 1) for u, d in zip(flat, directions, strict=True)]
+        torch._foreach_mul_(kernels, 1 - group["lr"] * group["weight_decay"])
+        torch._foreach_sub_(kernels, updates, alpha=group["lr"])
+        for kernel in kernels:
+            kernel.grad = None

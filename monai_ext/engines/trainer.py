@@ -1,6 +1,7 @@
 """One Ignite trainer for every objective."""
 
 import math
+import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -18,6 +19,16 @@ from monai_ext.errors import InputError
 from monai_ext.losses.weighting import Weighting
 from monai_ext.precision import autocast_dtype
 
+# More would only take memory: so many build batches faster than a GPU takes its steps.
+MOST_WORKERS = 12
+
+
+def default_workers(device: torch.device) -> int:
+    """A GPU waits for batches, so the spare cores build them. On a CPU all cores are busy."""
+    ranks_here = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    spare = (os.cpu_count() or 1) // ranks_here - 1
+    return 0 if device.type == "cpu" else min(max(spare, 0), MOST_WORKERS)
+
 
 class ObjectiveTrainer(Trainer):
     """Minimise a weighted sum of named loss terms.
@@ -33,6 +44,7 @@ class ObjectiveTrainer(Trainer):
         dataset: Item i is the whole batch of step i, drawn from that number alone, so that resumed
             and distributed runs need no sampler state.
         lr_scheduler: Stepped after every batch.
+        num_workers: The processes that build batches; by default see `default_workers`.
     """
 
     def __init__(
@@ -48,7 +60,7 @@ class ObjectiveTrainer(Trainer):
         device: torch.device | str,
         max_gradient_norm: float = math.inf,
         seed: int = 0,
-        num_workers: int = 0,
+        num_workers: int | None = None,
         train_handlers: Sequence[Any] = (),
     ) -> None:
         reuse_freed_memory()
@@ -70,7 +82,7 @@ class ObjectiveTrainer(Trainer):
             dataset,
             batch_size=None,
             sampler=self._remaining_steps(),
-            num_workers=num_workers,
+            num_workers=default_workers(device) if num_workers is None else num_workers,
             pin_memory=device.type == "cuda",
             generator=torch.Generator(),  # Keeps the global one alike in resumed runs.
         )
@@ -99,26 +111,29 @@ class ObjectiveTrainer(Trainer):
         return self.weighting((self.state.iteration - 1) / total)
 
     def _iteration(self, engine: Engine, batchdata: dict[str, Tensor]) -> list[dict[str, float]]:  # type: ignore[override]
-        self.state.batch = {key: value.to(self.state.device) for key, value in batchdata.items()}
+        device = self.state.device
+        self.state.batch = {k: v.to(device, non_blocking=True) for k, v in batchdata.items()}
         weights = self._weights()
         terms = {n: term for n, term in self._forward(self.state.batch).items() if n in weights}
-        values = {name: term.item() for name, term in terms.items()}
-        if broken := [name for name, value in values.items() if not math.isfinite(value)]:
-            raise self._diverged(f"the loss {', '.join(broken)}")
         self.optimizer.zero_grad()
         loss = torch.stack([weights[name] * term for name, term in terms.items()]).sum()
         self.gradient_scaler.scale(loss).backward()
         self.gradient_scaler.unscale_(self.optimizer)
         norm = nn.utils.clip_grad_norm_(self.objective.parameters(), self.max_gradient_norm)
+        # One transfer, as each makes the host wait for a GPU.
+        total, steepness, *figures = torch.stack([loss, norm, *terms.values()]).tolist()
+        values = dict(zip(terms, figures, strict=True))
+        if broken := [name for name, value in values.items() if not math.isfinite(value)]:
+            raise self._diverged(f"the loss {', '.join(broken)}")
         # Under float16 the scaler expects overflows and skips those steps.
-        if not norm.isfinite() and not self.gradient_scaler.is_enabled():
+        if not math.isfinite(steepness) and not self.gradient_scaler.is_enabled():
             raise self._diverged("the gradient")
         self.gradient_scaler.step(self.optimizer)
         self.gradient_scaler.update()
         self.lr_scheduler.step()
         for name, value in values.items():
             self._history[name].append(value)
-        return [{"loss": loss.item(), **values}]
+        return [{"loss": total, **values}]
 
     def _diverged(self, what: str) -> InputError:
         return InputError(

@@ -25,13 +25,13 @@ def learn(network, optimizer, steps):
 def test_singular_values_come_near_one_and_the_vectors_stay(shape, scale):
     matrix = scale * torch.randn(shape, generator=torch.Generator().manual_seed(0))
     left, _, right = torch.linalg.svd(matrix, full_matrices=False)
-    core = left.T @ orthogonalised(matrix) @ right.T
+    core = left.T @ orthogonalised([matrix, 3 * matrix.flip(0)])[0] @ right.T
     assert (core.diagonal() - 1).abs().max() < 0.35
     assert (core - core.diagonal().diag()).abs().max() < 0.01
 
 
 def test_a_zero_gradient_gives_no_update():
-    assert not orthogonalised(torch.zeros(4, 9)).any()
+    assert not orthogonalised([torch.zeros(4, 9), torch.ones(4, 5)])[0].any()
 
 
 def test_kernels_follow_pytorchs_muon_and_the_rest_adamw():
