@@ -3,11 +3,12 @@
 import logging
 from collections.abc import Sequence
 from pathlib import Path
-from typing import cast
+from typing import NamedTuple, cast
 
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from monai_ext.data.prepared import PreparedCase, Supervision
 from monai_ext.engines.lessons import Lesson, Opinion
@@ -23,6 +24,17 @@ from monai_ext.schemes import LabelScheme
 MARGIN_ROWS = 32
 
 logger = logging.getLogger(__name__)
+
+
+class View(NamedTuple):
+    """A change to a B-scan that leaves its anatomy as it is. `zoom` is axial and lateral."""
+
+    mirrored: bool = False
+    zoom: tuple[float, float] = (1.0, 1.0)
+    gamma: float = 1.0
+
+
+VIEWS = (View(), View(mirrored=True))
 
 
 def load_teacher(
@@ -52,18 +64,24 @@ class ModelTeacher:
     Args:
         most_ungraded: Of a volume's ungraded B-scans it labels this many, evenly spread, and leaves
             out the others, which would add little.
+        views: Its opinion is the mean of its predictions for these views of a B-scan.
     """
 
     def __init__(
-        self, segmenter: Segmenter, *, spacing_um: Sequence[float], most_ungraded: int
+        self,
+        segmenter: Segmenter,
+        *,
+        spacing_um: Sequence[float],
+        most_ungraded: int,
+        views: Sequence[View] = VIEWS,
     ) -> None:
         self.network = cast(SDRetinaNet, fold_batch_norms(segmenter.network))
         self.scheme, self.device = segmenter.scheme, segmenter.device
         self.weights_hash = segmenter.weights_hash
-        self.spacing_um, self.most_ungraded = spacing_um, most_ungraded
+        self.spacing_um, self.most_ungraded, self.views = spacing_um, most_ungraded, views
 
     def __repr__(self) -> str:
-        return f"ModelTeacher({self.weights_hash}, {self.most_ungraded})"
+        return f"ModelTeacher({self.weights_hash}, {self.most_ungraded}, {self.views})"
 
     def teach(self, case: PreparedCase, scheme: LabelScheme) -> dict[str, np.ndarray]:
         """All of the case's arrays by name, for a model of `scheme`."""
@@ -75,26 +93,44 @@ class ModelTeacher:
         arrays = {name: getattr(case, name)[kept] for name in names}
         for image, rows, limits, lesions, graded, _ in zip(*arrays.values(), strict=True):
             if np.isnan(rows).any() or not graded.all():
-                lesson = Lesson(scheme, self.spacing_um, rows, limits, lesions, graded)
-                lesson.complete(self._opinion(image))
+                band = _band(image, rows, lesions)
+                lines, bounds = rows - band.start, limits - band.start
+                lesson = Lesson(scheme, self.spacing_um, lines, bounds, lesions[:, band], graded)
+                lesson.complete(self._opinion(image[band]))
+                np.copyto(rows, lines + band.start, where=np.isnan(rows))
+                limits[:] = bounds + band.start
         return arrays
 
     @torch.no_grad()
     def _opinion(self, image: np.ndarray) -> Opinion:
-        """The mean of the predictions for a B-scan and for its mirror image."""
-        bscan = torch.from_numpy(image / np.float32(255))[None, None]
-        band = bright_band(bscan)
-        band = slice(max(band.start - MARGIN_ROWS, 0), band.stop + MARGIN_ROWS)
-        views = torch.cat([bscan[:, :, band], bscan[:, :, band].flip(3)]).to(self.device)
-        with autocast(self.device):
-            boundary_logits, lesion_logits = self.network.logits(views)
-
-        def by_name(views: Tensor, names: Sequence[str]) -> dict[str, np.ndarray]:
-            planes = np.zeros((len(names), *image.shape), dtype=np.float32)
-            planes[:, band] = ((views[0] + views[1].flip(2)) / 2).cpu().numpy()
-            return dict(zip(names, planes, strict=True))
-
+        bscan = torch.from_numpy(image / np.float32(255))[None, None].to(self.device)
+        chances = torch.stack([self._predict(bscan, view) for view in self.views]).mean(dim=0)
+        boundaries, lesions = np.split(chances.cpu().numpy(), [len(self.scheme.boundaries)])
         return Opinion(
-            by_name(boundary_logits.softmax(dim=2), self.scheme.boundaries),
-            by_name(lesion_logits.softmax(dim=1)[:, 1:], list(self.scheme.lesions)),
+            dict(zip(self.scheme.boundaries, boundaries, strict=True)),
+            dict(zip(self.scheme.lesions, lesions, strict=True)),
         )
+
+    def _predict(self, bscan: Tensor, view: View) -> Tensor:
+        """The boundaries' and the classes' probabilities ``(S + K, H, W)``, on the B-scan's grid."""
+        size, mirror = bscan.shape[2:], [3] if view.mirrored else []
+        zoomed = [round(side * zoom) for side, zoom in zip(size, view.zoom, strict=True)]
+        with autocast(self.device):
+            boundaries, lesions = self.network.logits(
+                _resized(bscan, zoomed).flip(mirror) ** view.gamma
+            )
+        planes = [boundaries.softmax(dim=2) * (zoomed[0] / size[0]), lesions.softmax(dim=1)[:, 1:]]
+        return _resized(torch.cat(planes, dim=1).flip(mirror), size)[0]
+
+
+def _resized(planes: Tensor, size: Sequence[int]) -> Tensor:
+    same = list(planes.shape[2:]) == list(size)
+    return planes if same else functional.interpolate(planes, tuple(size), mode="bilinear")
+
+
+def _band(image: np.ndarray, rows: np.ndarray, lesions: np.ndarray) -> slice:
+    """The rows of a B-scan that hold its tissue and all its labels, with a margin."""
+    bright = bright_band(torch.from_numpy(image / np.float32(255))[None, None])
+    marked = np.flatnonzero(lesions.any(axis=(0, 2)))
+    held = np.concatenate([[bright.start, bright.stop], marked, rows[np.isfinite(rows)]])
+    return slice(max(int(held.min()) - MARGIN_ROWS, 0), int(held.max()) + MARGIN_ROWS)
