@@ -44,6 +44,7 @@ def cirrus_cases(
     folds: Sequence[int] = (0, 1, 2, 3),
     training: bool = False,
     weight: float = 1.0,
+    amd: bool = True,
 ) -> list[Case]:
     """The B-scans of Padilla-Pantoja et al. (2022). Their fluid is the union of two masks.
 
@@ -56,10 +57,13 @@ def cirrus_cases(
         folds: Acquisition days, which stand in for patients, are dealt into four folds.
         training: Draw scans with fluid more often, take eyes without AMD to have no PED, and
             distrust empty fluid masks on scans without a diagnosis, many of which show cysts.
+        amd: False leaves out the eyes that have AMD or no diagnosis.
     """
     rows = _index(folder, "Cirrus edema")
     days = sorted({int(row["group"]) for row in rows})
-    chosen = (row for row in rows if days.index(int(row["group"])) % 4 in folds)
+    chosen = [row for row in rows if days.index(int(row["group"])) % 4 in folds]
+    if not amd:
+        chosen = [row for row in chosen if row["diagnosis"] and "amd" not in row["diagnosis"]]
     return [_cirrus_case(Path(folder), row, training=training, weight=weight) for row in chosen]
 
 
