@@ -15,6 +15,7 @@ from pydantic import (
     ValidationError,
 )
 
+from monai_ext.cohort.provenance import Provenance
 from monai_ext.data.cases import BoundaryFile, Case, DukeCase, FileCase, MaskFile
 from monai_ext.errors import InputError, writing_to
 from monai_ext.io.atomic import write_at_once
@@ -52,7 +53,11 @@ class BoundaryEntry(_Record):
 
 
 class Entry(_Record):
-    """One scan with one grader's labels. Without a `split`, its `fold` decides."""
+    """One scan with one grader's labels. Without a `split`, its `fold` decides.
+
+    Attributes:
+        result_version: If the labels are a result folder's files, the version that they showed.
+    """
 
     patient: Annotated[str, Field(min_length=1)]
     scan: Path
@@ -63,6 +68,12 @@ class Entry(_Record):
     boundaries: BoundaryEntry | None = None
     lesions: dict[str, MaskEntry] = {}
     duke_grader: Literal[1, 2] | None = None
+    result_version: NonNegativeInt | None = None
+
+    @property
+    def labels(self) -> list[BoundaryEntry | MaskEntry]:
+        """Its label files."""
+        return [label for label in (self.boundaries, *self.lesions.values()) if label]
 
     def split_in(self, fold: int) -> Split:
         """The entry's split when `fold` is the one held out."""
@@ -75,7 +86,7 @@ class Entry(_Record):
             return Path(os.path.relpath(old / path, new) if new else os.path.normpath(old / path))
 
         entry = self.model_copy(deep=True, update={"scan": move(self.scan)})
-        for label in filter(None, [entry.boundaries, *entry.lesions.values()]):
+        for label in entry.labels:
             label.file = move(label.file)
         return entry
 
@@ -131,8 +142,22 @@ def read_entries(path: Path) -> list[Entry]:
     """Read a data list, making its paths absolute."""
     if not path.is_file():
         raise InputError(f"{path}: no such file; make it with `retinaseg datalist`")
-    entries = read_json_record(path, DataList).cases
-    return [entry.rebased(path.resolve().parent, None) for entry in entries]
+    folder = path.resolve().parent
+    entries = [entry.rebased(folder, None) for entry in read_json_record(path, DataList).cases]
+    for entry in entries:
+        if entry.result_version is not None and entry.labels:
+            _check_still_graded(entry.labels[0].file.parent, entry.result_version, path)
+    return entries
+
+
+def _check_still_graded(result: Path, version: int, datalist: Path) -> None:
+    """After a restore, a result's files may show the model's labels where a person's are listed."""
+    history = Provenance.read(result).history
+    labels = [saved.labels for saved in history[version:]]
+    if len(set(labels)) != 1 or history[-1].review == "rejected":
+        raise InputError(
+            f"{datalist}: {result} was changed or rejected after it was listed; make the list again"
+        )
 
 
 def write_entries(path: Path, entries: Sequence[Entry]) -> None:

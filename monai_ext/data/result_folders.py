@@ -62,6 +62,8 @@ def _entry(result: Result, patient: str) -> Entry:
         if bscans := graded.get(name):
             mask = MaskEntry(file=result.folder / files.LESIONS, values=[value], bscans=bscans)
             entry.lesions[name] = mask
+    if entry.labels:
+        entry.result_version = len(provenance.history) - 1
     return entry
 
 

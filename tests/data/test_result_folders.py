@@ -60,8 +60,12 @@ def test_an_edited_label_map_grades_what_changed_until_that_is_undone(cohort, tm
     remeasure(folder, report=False)
     assert graded(folder) == {"IRF": [4], "SRF": [4]}
     assert "  IRF: 1" in build_datalist([cohort.out], tmp_path / "list.json", scheme=PHANTOM_SCHEME)
+    remeasure(folder, eye="L", report=False)
+    assert len(read_source(tmp_path / "list.json")) == 3
     restore_version(read_result(folder), 0, tool="measure")
     assert graded(folder) == {}
+    with pytest.raises(InputError, match="make the list again"):
+        read_source(tmp_path / "list.json")
 
 
 def test_patients_come_from_the_manifest_or_else_from_the_folders(cohort, tmp_path):
