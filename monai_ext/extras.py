@@ -13,6 +13,5 @@ def needing(extra: str) -> Iterator[None]:
         yield
     except ModuleNotFoundError as error:
         raise InputError(
-            f"this needs {error.name}, from the extra '{extra}'; "
-            f"in retinaseg's source folder run: pip install '.[{extra}]'"
+            f'this needs {error.name}; to add it, run: pip install "retinaseg[{extra}]"'
         ) from error

@@ -26,7 +26,7 @@ def test_a_command_names_its_missing_extra(missing, command, extra, monkeypatch,
     monkeypatch.delitem(sys.modules, "monai_ext.experiments.plots", raising=False)
     assert main([*command, "-o", str(tmp_path)]) == 1
     (line,) = capsys.readouterr().err.splitlines()
-    assert f"pip install '.[{extra}]'" in line
+    assert f'pip install "retinaseg[{extra}]"' in line
 
 
 def test_a_pretrained_encoder_names_its_missing_extra(monkeypatch):
