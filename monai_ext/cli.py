@@ -125,6 +125,9 @@ def build_parser() -> argparse.ArgumentParser:
     _add_output(simulate)
     simulate.add_argument("--eyes", type=int, default=14, metavar="N", help="default 14")
     simulate.add_argument("--graded", type=int, default=10, metavar="N", help="default 10")
+    simulate.add_argument(
+        "--study", action="store_true", help="write four visits of two eyes with wet AMD instead"
+    )
 
     adapt = command("adapt", "fine-tune a model on your scans, with or without labels", _adapt)
     adapt.add_argument(
@@ -337,10 +340,10 @@ def _compare(**options: Any) -> None:
     print(monai_ext.compare(**options))
 
 
-def _simulate(**options: Any) -> None:
-    from monai_ext.data.practice import write_practice_set
+def _simulate(output_dir: str, study: bool, **counts: int) -> None:
+    from monai_ext.data.practice import write_practice_set, write_practice_study
 
-    print(write_practice_set(**options))
+    print(write_practice_study(output_dir) if study else write_practice_set(output_dir, **counts))
 
 
 def _adapt(**options: Any) -> None:

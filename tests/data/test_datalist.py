@@ -241,6 +241,16 @@ def test_a_layer_map_gives_boundaries_to_half_a_pixel(tmp_path):
     np.testing.assert_allclose(list(boundaries.values()), ROWS, atol=0.51)
 
 
+def test_a_practice_study_is_named_so_that_its_manifest_drafts_itself(tmp_path, monkeypatch):
+    monkeypatch.setattr("monai_ext.data.practice.SHAPE", (96, 40, 3))
+    monkeypatch.chdir(tmp_path)
+    assert main(["simulate", "--study", "-o", "scans"]) == 0
+    assert main(["manifest", "scans", "-o", "study.csv"]) == 0
+    _, *rows = (tmp_path / "study.csv").read_text(encoding="utf-8-sig").splitlines()
+    assert len(rows) == 8
+    assert rows[5].split(",")[1:5] == ["P02", "week04", "2024-02-05", "L"]
+
+
 def test_the_commands_turn_a_practice_set_into_a_list(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr("monai_ext.data.practice.SHAPE", (96, 40, 3))
     assert main(["simulate", "-o", str(tmp_path), "--eyes", "3", "--graded", "2"]) == 0
