@@ -17,6 +17,9 @@ from monai_ext.io.tables import TABLE_SUFFIXES, first_spellings, naming_place
 from monai_ext.schemes import BOUNDARY_NAMES, LESION_UNIONS, LabelScheme
 from monai_ext.volume import Annotation
 
+# A lesion on so many B-scans, no two of them neighbours, was not outlined on those between.
+FEWEST_SPACED = 3
+
 
 def build_datalist(
     sources: Sequence[str | Path], output: str | Path, *, scheme: LabelScheme, folds: int = 5
@@ -51,6 +54,7 @@ def curate(
         _, annotation = entry.case().load()
         if id(entry) in typed:
             _check_counted_from_zero(entry, annotation)
+        _check_graded_throughout(entry, annotation)
         counts = _graded_bscans(annotation)
         graded.update(counts)
         if any(counts.values()):
@@ -105,6 +109,20 @@ def _check_counted_from_zero(entry: Entry, annotation: Annotation) -> None:
                 f"{mask.file}: it marks the B-scans {sorted(marked)}, but {sorted(listed)} are "
                 "listed as graded; count them from 0"
             )
+
+
+def _check_graded_throughout(entry: Entry, annotation: Annotation) -> None:
+    """A lesion that is outlined on every few B-scans would be taught as absent between them."""
+    for name, mask in entry.lesions.items():
+        footprint = annotation.lesions[name].mask.any(axis=0)
+        marked = np.flatnonzero(footprint.any(axis=0))
+        if mask.bscans is None and len(marked) >= FEWEST_SPACED and np.diff(marked).min() > 1:
+            columns = footprint[:, marked]
+            if (columns[:, 1:] & columns[:, :-1]).any(axis=0).all():
+                raise InputError(
+                    f"{mask.file}: it marks a lesion on the B-scans {marked.tolist()} and on none "
+                    "between them; list the B-scans that were graded under bscans in a spreadsheet"
+                )
 
 
 def _check_graded(scheme: LabelScheme, graded: Sequence[str]) -> None:

@@ -17,8 +17,10 @@ from monai_ext.errors import InputError, writing_to
 from monai_ext.inference.segmenter import Segmenter
 from monai_ext.io.atomic import write_at_once
 from monai_ext.measurements.quality import screen
-from monai_ext.metrics.metric import Metric
-from monai_ext.volume import Annotation, Segmentation
+from monai_ext.metrics.boundary_error import BoundaryError
+from monai_ext.metrics.metric import Figures, Metric
+from monai_ext.metrics.overlap import LesionOverlap
+from monai_ext.volume import Annotation, Scan, Segmentation
 
 
 def lesion_masks(segmentation: Segmentation, annotation: Annotation) -> dict[str, torch.Tensor]:
@@ -49,6 +51,8 @@ class CaseEvaluator(Evaluator):
     Args:
         key_val_metric: With `additional_metrics`, MONAI's, such as `MeanDice`. They are reported
             beside `metrics`, which alone make up `error`.
+        control_cases: Fully labelled eyes that never train. They are scored apart, in
+            `control_figures`, to tell whether fine-tuning has lost what `cases` do not grade.
         output_dir: If given, receives both as ``evaluation.json``, and the figures are printed.
     """
 
@@ -61,12 +65,14 @@ class CaseEvaluator(Evaluator):
         key_val_metric: Mapping[str, IgniteMetric] | None = None,
         additional_metrics: Mapping[str, IgniteMetric] | None = None,
         val_handlers: Sequence[Any] = (),
+        control_cases: Sequence[Case] = (),
         output_dir: str | Path | None = None,
     ) -> None:
         super().__init__(torch.device("cpu"), cases, decollate=False)
         self.segmenter = segmenter
         self.cases = cases
         self.metrics = metrics
+        self.control_cases = control_cases
         self.case_figures: list[dict[str, Any]] = []
         self.add_event_handler(Events.EPOCH_STARTED, self._reset)
         if stock := {**(key_val_metric or {}), **(additional_metrics or {})}:
@@ -86,11 +92,24 @@ class CaseEvaluator(Evaluator):
         """The criterion for the best model: the sum of the metrics' errors."""
         return sum(metric.error(self.state.metrics) for metric in self.metrics)
 
+    def control_figures(self) -> Figures:
+        """The boundary errors and overlaps on `control_cases`, for the network as it is now."""
+        loaded = (case.load() for case in self.control_cases)
+        compared = [(self.segmenter(scan), truth, scan.geometry) for scan, truth in loaded]
+        figures: Figures = {}
+        for metric in (BoundaryError(), LesionOverlap()):
+            figures |= metric.summarise([metric.compare(*one) for one in compared])
+        return figures
+
+    def _load(self, case: Case) -> tuple[Scan, Annotation]:
+        """A scan, and what its result is compared with."""
+        return case.load()
+
     def _reset(self) -> None:
         self.case_figures, self.state.metrics = [], {}
 
     def _iteration(self, engine: Engine, batchdata: Any) -> list[dict[str, torch.Tensor]]:  # type: ignore[override]
-        scan, annotation = batchdata.load()
+        scan, annotation = self._load(batchdata)
         segmentation, quality = screen(scan, self.segmenter(scan))
         figures: dict[str, Any] = {"case": batchdata.name}
         for metric in self.metrics:

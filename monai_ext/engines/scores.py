@@ -12,21 +12,33 @@ from monai_ext.errors import writing_to
 from monai_ext.io.atomic import write_at_once
 
 SCORES = "scores.json"
+# On the control eyes, a boundary is lost if its error grows by this much and by this factor.
+LOST_ERROR_UM, LOST_ERROR_FACTOR = 4.0, 1.5
+# A class that had this Dice there is lost if it keeps less than this share of it.
+KNOWN_DICE, LOST_DICE_SHARE = 0.5, 0.5
 
 
 class Score(BaseModel):
-    """One validation: its `CaseEvaluator.error`, and the figures of all cases and of each."""
+    """One validation: its `CaseEvaluator.error`, the figures of all cases and of each, and those of
+    the control eyes.
+    """
 
     epoch: int
     error: float
     overall: dict[str, float]
     cases: list[dict[str, Any]]
+    control: dict[str, float] = {}
 
     @classmethod
     def of(cls, validator: CaseEvaluator, epoch: int) -> "Score":
         """The validator's last run."""
-        overall, cases = validator.state.metrics, validator.case_figures
-        return cls(epoch=epoch, error=validator.error, overall=overall, cases=cases)
+        return cls(
+            epoch=epoch,
+            error=validator.error,
+            overall=validator.state.metrics,
+            cases=validator.case_figures,
+            control=validator.control_figures(),
+        )
 
 
 class Scores(BaseModel):
@@ -39,7 +51,7 @@ class Scores(BaseModel):
     @property
     def kept(self) -> Score:
         """The score of the model that the run's folder holds."""
-        return min(self.start, self.trained or self.start, key=lambda score: score.error)
+        return min(self.start, self.trained or self.start, key=self._rank)
 
     @property
     def improved(self) -> bool:
@@ -48,8 +60,24 @@ class Scores(BaseModel):
 
     def add(self, score: Score) -> None:
         """Take note of a trained epoch."""
-        if self.trained is None or score.error < self.trained.error:
-            self.trained = score
+        self.trained = min(self.trained or score, score, key=self._rank)
+
+    def lost(self, score: Score) -> list[str]:
+        """The boundaries and classes that the start found on the control eyes, and `score` does not.
+
+        A boundary that the held-out cases grade is judged there, as a lab may draw it elsewhere.
+        """
+        names = []
+        for key, old in self.start.control.items():
+            (kind, _, name), new = key.partition("/"), score.control[key]
+            if kind == "mad_um" and name and f"mad_rows/{name}" not in score.overall:
+                names += [name] * (new > max(old + LOST_ERROR_UM, old * LOST_ERROR_FACTOR))
+            elif kind == "dice" and old >= KNOWN_DICE:
+                names += [name] * (new < old * LOST_DICE_SHARE)
+        return names
+
+    def _rank(self, score: Score) -> tuple[bool, float]:
+        return bool(self.lost(score)), score.error
 
     @classmethod
     def read(cls, folder: Path) -> "Scores":
