@@ -49,6 +49,8 @@ def graded_scheme(
 
 def _region(edges: Sequence[str], boundaries: Sequence[str], kept: Sequence[str]) -> list[str]:
     """The nearest kept boundaries that hold all of `edges` between them."""
+    if not edges:
+        return []
     top, bottom = (pick(map(boundaries.index, edges)) for pick in (min, max))
     above = [name for name in kept if boundaries.index(name) <= top] or kept[:1]
     below = [name for name in kept if boundaries.index(name) >= bottom] or kept[-1:]

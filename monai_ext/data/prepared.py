@@ -19,7 +19,7 @@ from monai_ext.data.boundary_limits import boundary_limits
 from monai_ext.data.cases import Case
 from monai_ext.errors import InputError, writing_to
 from monai_ext.geometry import rescale_coordinates
-from monai_ext.schemes import COARSE_LABELS, LabelScheme
+from monai_ext.schemes import COARSE_LABELS, LESION_UNIONS, LabelScheme
 from monai_ext.transforms.working_grid import ToWorkingGrid, resize_bscans
 from monai_ext.volume import Annotation, LesionGrading
 
@@ -192,8 +192,8 @@ def _resample(
 
 def _labels(annotation: Annotation, scheme: LabelScheme) -> list[tuple[str, LesionGrading, bool]]:
     """Each label that concerns the scheme, coarsest first, and whether it marks all there is."""
-    # Only a model with layers can tell which class of a coarse label a pixel is.
-    names = [*scheme.lesions, *(COARSE_LABELS if scheme.boundaries else ())]
+    # Only a model with layers can tell the classes of an elevation apart.
+    names = [*scheme.lesions, *(COARSE_LABELS if scheme.boundaries else LESION_UNIONS)]
     labels = []
     for name in sorted(set(names), key=lambda name: (-len(scheme.classes_in(name)), name)):
         find = annotation.grading_of if name in scheme.lesions else annotation.lesions.get

@@ -11,6 +11,7 @@ from torch.nn import functional
 from monai_ext.errors import InputError
 from monai_ext.networks.volume_blocks import (
     BACKBONES,
+    NeighbourMixing,
     Triple,
     Upsampling,
     convolutions,
@@ -31,6 +32,7 @@ class Architecture:
         encoder_blocks: Convolutions at each level; for ResNet, residual blocks after the first.
         decoder_blocks: Convolutions at each level but the coarsest.
         planar_levels: This many fine levels convolve within B-scans only.
+        neighbour_levels: After these, each B-scan's features are mixed with its neighbours'.
         halve_bscans: Whether each level halves the B-scan axis along with the other two.
         stem_stride: Squares of this side are folded into channels on the way in, and unfolded on
             the way out, so that the finest level is cheap and the output keeps its resolution.
@@ -43,6 +45,7 @@ class Architecture:
     encoder_blocks: Sequence[int] = (1, 2, 3, 3, 3)
     decoder_blocks: Sequence[int] = (1, 2, 3, 3)
     planar_levels: int = 0
+    neighbour_levels: Sequence[int] = ()
     halve_bscans: bool = True
     stem_stride: int = 1
     light_upsampling: bool = False
@@ -56,6 +59,8 @@ class Architecture:
                 f"{len(self.channels)} levels of channels need as many encoder_blocks, "
                 "and one fewer decoder_blocks"
             )
+        if not set(self.neighbour_levels) <= set(range(len(self.channels))):
+            raise InputError(f"neighbour_levels must lie between 0 and {len(self.channels) - 1}")
 
     @property
     def stride(self) -> Triple:
@@ -153,6 +158,8 @@ class FluidNet(nn.Module):
                     channels[level - 1], channels[level], count, sizes.kernel(level), sizes.stride
                 )
             )
+        for level in sizes.neighbour_levels:
+            stages[level] = nn.Sequential(stages[level], NeighbourMixing(channels[level]))
         if attention is not None:
             stages[attention_level] = nn.Sequential(stages[attention_level], attention)
         stages[-1] = nn.Sequential(stages[-1], nn.Dropout3d(float(sizes.dropout)))

@@ -7,6 +7,7 @@ from collections.abc import Callable, Sequence
 from itertools import pairwise
 from typing import Literal, NamedTuple
 
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
@@ -22,19 +23,68 @@ class SameConv3d(nn.Conv3d):
     A kernel within one B-scan runs as a 2D convolution, whose gradients take half the time.
     """
 
-    def __init__(self, in_channels: int, out_channels: int, kernel: Triple) -> None:
-        super().__init__(in_channels, out_channels, kernel, padding="same")
+    def __init__(self, in_channels: int, out_channels: int, kernel: Triple, bias: bool = True) -> None:
+        super().__init__(in_channels, out_channels, kernel, padding="same", bias=bias)
 
     def forward(self, features: Tensor) -> Tensor:
         if self.kernel_size[0] == 1:
-            bscans = features.transpose(1, 2).flatten(0, 1)
             padding = (self.kernel_size[1] // 2, self.kernel_size[2] // 2)
-            planar = functional.conv2d(bscans, self.weight[:, :, 0], self.bias, padding=padding)
+            planar = functional.conv2d(
+                stack_bscans(features), self.weight[:, :, 0], self.bias, padding=padding
+            )
             return unstack_bscans(planar, features.shape[0])
         if features.shape[2] == 2:
             deeper = functional.pad(features, (0, 0, 0, 0, 0, 1))
             return self._conv_forward(deeper, self.weight, self.bias)[:, :, :2]
         return self._conv_forward(features, self.weight, self.bias)
+
+
+class HalvingConv3d(nn.Conv3d):
+    """A convolution whose kernel is its stride. Within B-scans it runs as a 2D one."""
+
+    def __init__(self, in_channels: int, out_channels: int, stride: Triple) -> None:
+        super().__init__(in_channels, out_channels, stride, stride)
+
+    def forward(self, features: Tensor) -> Tensor:
+        if self.stride[0] > 1:
+            return self._conv_forward(features, self.weight, self.bias)
+        bscans, kernel = stack_bscans(features), self.weight[:, :, 0]
+        planar = functional.conv2d(bscans, kernel, self.bias, self.stride[1:])
+        return unstack_bscans(planar, features.shape[0])
+
+
+class DoublingConv3d(nn.ConvTranspose3d):
+    """The transpose of `HalvingConv3d`."""
+
+    def __init__(self, in_channels: int, out_channels: int, stride: Triple) -> None:
+        super().__init__(in_channels, out_channels, stride, stride)
+
+    def forward(self, features: Tensor) -> Tensor:  # type: ignore[override]
+        if self.stride[0] > 1:
+            return functional.conv_transpose3d(features, self.weight, self.bias, self.stride)
+        bscans, kernel = stack_bscans(features), self.weight[:, :, 0]
+        planar = functional.conv_transpose2d(bscans, kernel, self.bias, self.stride[1:])
+        return unstack_bscans(planar, features.shape[0])
+
+
+class NeighbourMixing(nn.Module):
+    """Add a convolution of how the mean of a B-scan's two neighbours differs from its own features.
+
+    The order of the B-scans does not matter to it. The first and last stand in for their missing
+    neighbours, so it leaves a single B-scan, or copies of one, unchanged.
+    """
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.convolution = SameConv3d(channels, channels, (1, 3, 3), bias=False)
+
+    def forward(self, features: Tensor) -> Tensor:
+        bscans = features.permute(0, 2, 3, 4, 1)
+        index = torch.arange(bscans.shape[1], device=features.device)
+        adjacent = ((index[:, None] - index).abs() == 1).to(features.dtype)
+        own = (index[:, None] == index).to(features.dtype) * adjacent.sum(dim=1)
+        differences = ((adjacent - own) / 2)[None] @ bscans.flatten(2)
+        return features + self.convolution(differences.view_as(bscans).permute(0, 4, 1, 2, 3))
 
 
 def activated(layer: nn.Module, channels: int) -> nn.Sequential:
@@ -64,7 +114,7 @@ class ResidualBlock(nn.Module):
 
 
 def _halve(in_channels: int, channels: int, stride: Triple) -> nn.Module:
-    return activated(nn.Conv3d(in_channels, channels, stride, stride), channels)
+    return activated(HalvingConv3d(in_channels, channels, stride), channels)
 
 
 def _vnet_stage(
@@ -101,6 +151,11 @@ BACKBONES = {
 }
 
 
+def stack_bscans(features: Tensor) -> Tensor:
+    """``(N, C, D, H, W)`` as ``(N·D, C, H, W)``."""
+    return features.transpose(1, 2).flatten(0, 1)
+
+
 def unstack_bscans(bscans: Tensor, count: int) -> Tensor:
     """``(N·D, C, H, W)`` as ``(N, C, D, H, W)``."""
     _, channels, height, width = bscans.shape
@@ -120,9 +175,8 @@ class Interpolation(nn.Module):
         size = [depth * self.factors[0], height * self.factors[1], width * self.factors[2]]
         if self.factors[0] == 1:
             # The same result from four neighbours instead of eight.
-            bscans = features.transpose(1, 2).flatten(0, 1)
             mode = "nearest" if self.mode == "nearest" else "bilinear"
-            return unstack_bscans(self._resize(bscans, size[1:], mode), count)
+            return unstack_bscans(self._resize(stack_bscans(features), size[1:], mode), count)
         return self._resize(features, size, self.mode)
 
     def _resize(self, features: Tensor, size: list[int], mode: str) -> Tensor:
@@ -140,7 +194,7 @@ def upsampler(
             precedes it instead, on the coarser grid.
     """
     if kind == "transposed":
-        return activated(nn.ConvTranspose3d(in_channels, channels, stride, stride), channels)
+        return activated(DoublingConv3d(in_channels, channels, stride), channels)
     enlarge = Interpolation(stride, kind)
     if kernel is None:
         return nn.Sequential(convolutions(in_channels, channels, 1, (1, 1, 1)), enlarge)

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from monai_ext.losses.boundary import masked_mean
 from monai_ext.losses.consistency import certain_voxels, mutual_consistency_loss
-from monai_ext.losses.lesion import lesion_dice_loss, partial_cross_entropy
+from monai_ext.losses.lesion import lesion_dice_loss, partial_cross_entropy, resolve_coarse_marks
 from monai_ext.networks.fluid_net import FluidNet
 from monai_ext.precision import autocast
 
@@ -40,12 +40,13 @@ class _PatchObjective(nn.Module):
     def _supervised(self, logits: Sequence[Tensor], batch: Batch) -> dict[str, Tensor]:
         """Dice and cross-entropy over what was graded, summed over the decoders."""
         graded = _bscans(batch["graded"])
-        chosen = graded.any(dim=1)
+        chosen = graded.any(dim=1).nonzero()[:, 0]
         valid = graded[chosen][..., None, None]
-        reference = _bscans(batch["lesions"])[chosen].where(valid, 0)
+        marks = _bscans(batch["lesions"])[chosen].where(valid, 0)
         dice, cross_entropy = [], []
         for decoded in logits:
-            classes = decoded[chosen]
+            classes = decoded.index_select(0, chosen)
+            reference = resolve_coarse_marks(marks, classes[:, 1:])
             dice.append(lesion_dice_loss(classes.softmax(dim=1)[:, 1:], reference, valid))
             cross_entropy.append(partial_cross_entropy(classes, reference, valid))
         return {"dice": torch.stack(dice).sum(), "cross_entropy": torch.stack(cross_entropy).sum()}
