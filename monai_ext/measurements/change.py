@@ -1,7 +1,7 @@
 """Change between visits of one eye, taken over the retina that both of them measured."""
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -25,6 +25,8 @@ from monai_ext.volume import Scan, Segmentation
 
 # Visits that share this much of what each saw, and whose foveas lie this close, keep their own.
 SAME_COVERAGE, SAME_FOVEA_UM = 0.99, 100.0
+# Nominal spacings that differ by less than this share come from one angle at two focus settings.
+SAME_ANGLE = 0.1
 
 
 class Visit(NamedTuple):
@@ -77,6 +79,7 @@ def measure_change(baseline: Maps, later: Maps, *, same_eye: bool = False) -> Ch
     """
     if {baseline.geometry.eye, later.geometry.eye} == {"R", "L"}:
         raise DifferentEyesError("one is a right eye and the other a left one")
+    later = _at_scale_of(baseline, later)
     alignment, one_eye = align(baseline, later)
     if one_eye is False and not same_eye:
         raise DifferentEyesError("their vessels do not match")
@@ -111,6 +114,26 @@ def measure_change(baseline: Maps, later: Maps, *, same_eye: bool = False) -> Ch
         matched_bscans=tuple(matched_bscans),
         flags=tuple(notes),
     )
+
+
+def _at_scale_of(baseline: Maps, later: Maps) -> Maps:
+    """Give a later visit the baseline's scale, if both were only inferred from the device's focus.
+
+    The eye is as long as it was, yet one dioptre would change every volume by 3.4%.
+    """
+    geometry = later.geometry
+    old_um, new_um = baseline.geometry.spacing.lateral_um, geometry.spacing.lateral_um
+    inferred = baseline.geometry.spacing_origin == geometry.spacing_origin == "nominal"
+    if not (inferred and old_um and new_um and 0 < abs(old_um / new_um - 1) < SAME_ANGLE):
+        return later
+    scale, step_um = old_um / new_um, geometry.spacing.bscan_um
+    positions_um = geometry.bscan_positions_um
+    geometry = replace(
+        geometry,
+        spacing=geometry.spacing._replace(lateral_um=old_um, bscan_um=step_um and step_um * scale),
+        bscan_positions_um=positions_um and tuple(um * scale for um in positions_um),
+    )
+    return replace(later, geometry=geometry, surface_area_mm2={})  # No factor converts these.
 
 
 def _drusen_differ(*visits: Maps) -> bool:

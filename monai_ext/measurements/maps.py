@@ -12,7 +12,10 @@ from monai_ext.measurements.en_face import EnFace, any_grid, en_face, is_line
 from monai_ext.measurements.fovea import Fovea
 from monai_ext.measurements.thickness import WHOLE_RETINA
 
-_PLACEMENT = ("eye", "pattern", "bscan_positions_um", "first_bscan", "fundus_aligned")
+_PLACEMENT = (
+    *("spacing_origin", "eye", "pattern"),
+    *("bscan_positions_um", "first_bscan", "fundus_aligned"),
+)
 
 
 @dataclass(frozen=True)

@@ -57,8 +57,8 @@ def thickness_maps_um(
         for top, bottom in [("ILM", "BM"), ("ILM", "IB-RPE"), *pairwise(names), ("ILM", "OB-RPE")]
         if top in row and bottom in row
     }
-    if RETINA_ABOVE_RPE in maps_um and "SRF" in lesion_maps_um:
-        subretinal_um = sum(lesion_maps_um.get(name, 0) for name in SUBRETINAL_LESIONS)
+    if RETINA_ABOVE_RPE in maps_um and set(SUBRETINAL_LESIONS) <= set(lesion_maps_um):
+        subretinal_um = sum(lesion_maps_um[name] for name in SUBRETINAL_LESIONS)
         maps_um[NEUROSENSORY_RETINA] = np.maximum(maps_um[RETINA_ABOVE_RPE] - subretinal_um, 0)
     return maps_um
 

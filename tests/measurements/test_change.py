@@ -55,6 +55,17 @@ def test_visits_that_cover_the_same_differ_by_their_own_numbers(swollen_eye, mak
     assert change["fluid_volume_nl"] < -50
 
 
+@pytest.mark.parametrize(("origin", "growth"), [("nominal", 0), ("file", 1.017**2 - 1)])
+def test_another_focus_is_no_change_in_volume(swollen_eye, origin, growth):
+    scan, truth = swollen_eye
+    axial_um, *across_um = scan.geometry.spacing
+    spacings = [Spacing(axial_um, *(um * scale for um in across_um)) for scale in (1, 1.017)]
+    placed = [replace(scan.geometry, spacing=one, spacing_origin=origin) for one in spacings]
+    baseline, later = (measure(scan.with_geometry(one), truth) for one in placed)
+    change_nl = measure_change(baseline.maps, later.maps).lesions["fluid"].volume_nl
+    assert change_nl / baseline.lesions["fluid"].volume_nl == pytest.approx(growth, abs=0.003)
+
+
 @pytest.mark.parametrize("seed", range(6))
 def test_removing_data_never_looks_like_a_change(swollen_eye, take, darken, seed):
     rng = np.random.default_rng(seed)
