@@ -205,10 +205,10 @@ def compare(
 
 
 def demo(output_dir: str | Path) -> list[Outcome]:
-    """Simulate an eye with edema as ``simulated_eye.nii.gz``, and segment it like any scan."""
+    """Simulate an eye with wet AMD as ``simulated_eye.nii.gz``, and segment it like any scan."""
     from monai_ext.simulator.eye import simulate_eye
 
-    scan = simulate_eye(shape=DEMO_SHAPE, spacing=DEMO_SPACING, lesions=("IRF", "SRF")).scan
+    scan = simulate_eye(shape=DEMO_SHAPE, spacing=DEMO_SPACING, seed=16).scan
     path = Path(output_dir) / "simulated_eye.nii.gz"
     with writing_to(path.parent), replacing(path) as partial:
         write_label_map(partial, scan.image, scan.geometry)
