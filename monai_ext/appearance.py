@@ -13,7 +13,7 @@ from scipy import ndimage
 
 from monai_ext.flags import Flag
 from monai_ext.flags.scans import CORNEA, NO_SIGNAL, NOT_A_RETINA, UPSIDE_DOWN
-from monai_ext.margins import ImagedRows, imaged_rows
+from monai_ext.margins import ImagedRows, imaged_rows_of
 
 # Speckle is averaged away in about this many strips of each B-scan, and levels down each strip.
 STRIPS, LEVELS = 48, 124
@@ -121,14 +121,15 @@ class StripProfiles(NamedTuple):
     strips: np.ndarray
 
 
-def judge_appearance(image: np.ndarray) -> Appearance:
-    """Judge a uint8 volume ``(H, W, D)``."""
-    imaged = imaged_rows_of(image)
+def judge_appearance(image: np.ndarray, imaged: ImagedRows | None = None) -> Appearance:
+    """Judge a uint8 volume ``(H, W, D)``, with its `imaged_rows_of` if they are known already."""
+    imaged = imaged or imaged_rows_of(image)
     profiles = strip_profiles(image, imaged)
     if profiles is None:
         cause = NO_SIGNAL if min(image.shape[:2]) >= SMALLEST_SIDE else NOT_A_RETINA
         return Appearance(np.zeros(image.shape[1:], dtype=bool), cause, imaged)
     bright, signal = find_signal(profiles.brightness, MIN_RELATIVE_CONTRAST)
+    _, lit = find_signal(profiles.brightness)
 
     fault: Flag | None
     if bright.mean() < MIN_SIGNAL_SHARE:
@@ -141,7 +142,6 @@ def judge_appearance(image: np.ndarray) -> Appearance:
         traits = [_traits(profiles, index, signal[index]) for index in judged]
         fault = Traits(*np.median(traits, axis=0)).fault()
     pictured = (imaged.first < imaged.stop) & (np.ptp(image[::3], axis=0) > 0)
-    _, lit = find_signal(profiles.brightness)
     # One blank column hides its whole strip, which then goes by its neighbour.
     lit = ndimage.binary_dilation(lit, [[1, 1, 1]], mask=~profiles.inside.any(axis=2))
     return Appearance(lit.T[profiles.strips] & pictured, fault, imaged)
@@ -152,11 +152,6 @@ def is_bscan(picture: np.ndarray) -> bool:
     tissue = picture[1:] > picture.mean()
     grainy = np.sum(tissue & (picture[1:] != picture[:-1])) > MIN_GRAIN * tissue.sum()
     return bool(grainy) and judge_appearance(picture[..., None]).fault in (None, UPSIDE_DOWN)
-
-
-def imaged_rows_of(image: np.ndarray) -> ImagedRows:
-    """The rows between the margins of a volume ``(H, W, D)``, each ``(W, D)``."""
-    return ImagedRows(*np.stack([imaged_rows(bscan) for bscan in image.transpose(2, 0, 1)], -1))
 
 
 def strip_profiles(image: np.ndarray, imaged: ImagedRows) -> StripProfiles | None:
@@ -180,9 +175,9 @@ def strip_profiles(image: np.ndarray, imaged: ImagedRows) -> StripProfiles | Non
     inside = (starts >= first) & (starts + tall <= stop)
     weights = np.full(wide, 1 / (tall * wide), dtype=np.float32)
     brightness = np.zeros(inside.shape, dtype=np.float32)
-    background = np.zeros(len(bscans))
+    background, sum_type = np.zeros(len(bscans)), np.min_scalar_type(255 * tall)
     for index, bscan in enumerate(bscans):
-        sums = bscan.reshape(levels, tall, strips, wide).sum(axis=1, dtype=np.uint32)
+        sums = bscan.reshape(levels, tall, strips, wide).sum(axis=1, dtype=sum_type)
         means = (sums.reshape(-1, wide).astype(np.float32) @ weights).reshape(levels, strips).T
         if (lit := means[inside[index] & (means > 0)]).size:
             background[index] = np.partition(lit, lit.size // 10)[lit.size // 10]

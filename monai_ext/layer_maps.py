@@ -1,10 +1,49 @@
-"""From a painted layer map back to boundaries: the inverse of `topology.layer_map`."""
+"""From boundaries to label maps, and from a painted layer map back to boundaries.
+
+As in `topology`, a pixel lies below a boundary when its centre is at or below it.
+"""
 
 import numpy as np
+
+from monai_ext.schemes import LabelScheme
 
 # What it costs to take an unlabelled pixel into the retina, against 4 for overruling a label. So
 # holes that were cut for lesions are bridged, whereas distant specks are dropped.
 HOLE_COST, RELABEL_COST = 1, 4
+
+
+def layer_map(rows: np.ndarray, height: int) -> np.ndarray:
+    """Rasterise ordered boundaries ``(S, W, D)`` as ``(H, W, D)`` uint8, 0 outside the retina."""
+    count, width, depth = rows.shape
+    labels = np.zeros((depth, height, width), dtype=np.int8)
+    first_rows = np.ceil(rows.transpose(2, 0, 1), order="C").clip(0, height).astype(np.intp)
+    # Each boundary marks its first row with a step, and the steps are summed down the columns.
+    steps = np.repeat(np.array([*[1] * (count - 1), 1 - count], dtype=np.int8), width)
+    for bscan, firsts in zip(labels, first_rows, strict=True):
+        inside, at = (firsts < height).ravel(), (firsts * width + np.arange(width)).ravel()
+        np.add.at(bscan.ravel(), at[inside], steps[inside])
+    for row in range(first_rows.min() + 1, min(first_rows.max() + 1, height)):
+        labels[:, row] += labels[:, row - 1]
+    return labels.view(np.uint8).transpose(1, 2, 0)
+
+
+def voxels_in_region(mask: np.ndarray, rows: np.ndarray, region: tuple[int, int]) -> np.ndarray:
+    """For each voxel of `mask` ``(H, W, D)``, whether it is between two of `rows` ``(S, W, D)``."""
+    by_bscan = mask.transpose(2, 0, 1)
+    bscan, row, column = np.unravel_index(np.flatnonzero(by_bscan), by_bscan.shape)
+    top, bottom = (rows[index, column, bscan] for index in region)
+    return (top <= row) & (row < bottom)
+
+
+def confine_lesion_map(lesions: np.ndarray, rows: np.ndarray, scheme: LabelScheme) -> np.ndarray:
+    """Clear the voxels of a label map ``(H, W, D)`` that lie outside their class's region."""
+    confined = lesions.transpose(2, 0, 1).copy()
+    bscan, row, column = np.unravel_index(np.flatnonzero(confined != 0), confined.shape)
+    regions = np.array(scheme.lesion_regions, dtype=np.intp).reshape(-1, 2)
+    top, bottom = regions[confined[bscan, row, column] - 1].T
+    outside = (row < rows[top, column, bscan]) | (row >= rows[bottom, column, bscan])
+    confined[bscan[outside], row[outside], column[outside]] = 0
+    return confined.transpose(1, 2, 0)
 
 
 def fit_boundaries(columns: np.ndarray, count: int) -> np.ndarray:

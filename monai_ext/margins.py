@@ -34,10 +34,18 @@ class ImagedRows(NamedTuple):
     first: np.ndarray
     stop: np.ndarray
 
+    def of(self, bscan: int) -> "ImagedRows":
+        """Those of one of a volume's B-scans."""
+        return ImagedRows(self.first[:, bscan].copy(), self.stop[:, bscan].copy())
 
-def remove_margins(bscan: np.ndarray) -> np.ndarray:
-    """Black out the margins of a uint8 B-scan ``(H, W)``. One that has none is not copied."""
-    first, stop = imaged_rows(bscan)
+
+def remove_margins(bscan: np.ndarray, imaged: ImagedRows | None = None) -> np.ndarray:
+    """Black out the margins of a uint8 B-scan ``(H, W)``. One that has none is not copied.
+
+    Args:
+        imaged: Its `imaged_rows`, if they are known already.
+    """
+    first, stop = imaged or imaged_rows(bscan)
     above, below = int(first.max()), int(stop.min())
     if above == 0 and below == len(bscan):
         return bscan
@@ -48,13 +56,18 @@ def remove_margins(bscan: np.ndarray) -> np.ndarray:
     return cleared
 
 
+def imaged_rows_of(image: np.ndarray) -> ImagedRows:
+    """The rows between the margins of a volume ``(H, W, D)``, each ``(W, D)``."""
+    return ImagedRows(*np.stack([imaged_rows(bscan) for bscan in image.transpose(2, 0, 1)], -1))
+
+
 def imaged_rows(bscan: np.ndarray) -> ImagedRows:
     """Where a uint8 B-scan ``(H, W)`` holds a picture; in a blank column, ``first >= stop``."""
     height, width = bscan.shape
     depths = np.zeros((2, width), dtype=np.int32)
     if min(height, width) > MIN_LENGTH:
         sample = bscan[::8, :-1:8]
-        if np.mean(sample != bscan[::8, 1::8]) > MIN_SPECKLE:
+        if np.count_nonzero(sample != bscan[::8, 1::8]) > MIN_SPECKLE * sample.size:
             depths = _margin_depths(bscan)
     return ImagedRows(depths[0], height - depths[1])
 
@@ -98,18 +111,14 @@ def _padding(bscan: np.ndarray, background: int) -> tuple[np.ndarray, np.ndarray
             if min(inner.shape) <= MIN_LENGTH:
                 break
             lines = (inner, inner[::-1], inner.T, inner.T[::-1])[side]
-            level = round(float(lines[0].mean()))
+            edge = lines[0].astype(np.int64)
+            level = round(int(edge.sum()) / len(edge))
             bright = level >= background + MIN_CONTRAST
-            unevenness = np.abs(lines[0].astype(np.int16) - level).mean()
+            unevenness = int(np.abs(edge - level).sum()) / len(edge)
             if unevenness > (BLANK_NOISE if bright or skipped[side] else RINGING_NOISE):
                 continue
             lines = lines if unevenness <= BLANK_NOISE else lines[:JPEG_BLOCK]
-            noise = np.abs(lines[:, ::8].astype(np.int16) - level).mean(axis=1)
-            count = int(_leading(noise <= BLANK_NOISE))
-            count += int(
-                _leading(np.append(noise[count : count + JPEG_BLOCK] <= RINGING_NOISE, False))
-            )
-            count = max(count, 1)
+            count = max(_count_padding(lines, level), 1)
             if bright:
                 blank[side] = skipped[side] + count + FRINGE
             elif blank[side] == skipped[side]:
@@ -120,6 +129,16 @@ def _padding(bscan: np.ndarray, background: int) -> tuple[np.ndarray, np.ndarray
     return skipped, blank
 
 
+def _count_padding(lines: np.ndarray, level: int) -> int:
+    """How many of the first `lines` are blank at this grey level, or ring just behind those."""
+    for reach in (8 * JPEG_BLOCK, len(lines)):  # Most padding is thin.
+        noise = np.abs(lines[:reach, ::8].astype(np.int16) - level).mean(axis=1)
+        blank = int(_leading(noise <= BLANK_NOISE))
+        if blank + JPEG_BLOCK <= reach:
+            break
+    return blank + int(_leading(noise[blank : blank + JPEG_BLOCK] <= RINGING_NOISE))
+
+
 def _wedge_depths(picture: np.ndarray, background: int) -> np.ndarray:
     """How far a flat, bright margin reaches down each column from row 0."""
     height, width = picture.shape
@@ -128,16 +147,15 @@ def _wedge_depths(picture: np.ndarray, background: int) -> np.ndarray:
     if level is None:
         return depths
     contrast = level - background
-    departures = np.abs(np.arange(256) - level).astype(np.uint8)
     ringing = int(RINGING_SHARE * contrast)
-    columns = np.flatnonzero(departures[picture[0]] <= ringing)
+    columns = np.flatnonzero(np.abs(picture[0].astype(np.int16) - level) <= ringing)
     for reach in (height // 8, height // 3, height):  # Most margins are shallow.
         strip = picture[:reach, columns]
         departure = np.maximum(strip, level) - np.minimum(strip, level)
         near = _leading(departure <= ringing)
         if (near < reach - 1).all():
             break
-    flat = departure <= FLAT_SHARE * contrast
+    flat = departure <= int(FLAT_SHARE * contrast)
     core = _leading(flat)
     flat_count = (flat & (np.arange(reach)[:, None] < near)).sum(axis=0)
     # Past its core, a margin goes on where it only rings, but not into bright retina.
@@ -168,4 +186,4 @@ def _margin_level(picture: np.ndarray, background: int) -> int | None:
 
 def _leading(truths: np.ndarray) -> np.ndarray:
     """How many values along the first axis are true before the first that is not."""
-    return np.where(truths.all(axis=0), len(truths), truths.argmin(axis=0))
+    return np.concatenate([truths, np.zeros((1, *truths.shape[1:]), dtype=bool)]).argmin(axis=0)

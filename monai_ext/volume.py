@@ -1,14 +1,15 @@
 """Records for a scan, its grading and its segmentation. See `geometry` for the axes."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
-from functools import reduce
+from dataclasses import dataclass, field, replace
+from functools import cached_property, reduce
 from typing import NamedTuple
 
 import numpy as np
 
 from monai_ext.examination import Examination
 from monai_ext.geometry import Geometry
+from monai_ext.margins import ImagedRows, imaged_rows_of
 from monai_ext.schemes import LESION_UNIONS, LabelScheme
 
 
@@ -40,6 +41,18 @@ class Scan:
     device_rows: Mapping[str, np.ndarray] = field(default_factory=dict)
     fundus: Fundus | None = None
     examination: Examination = field(default_factory=Examination)
+
+    @cached_property
+    def imaged(self) -> ImagedRows:
+        """The rows between the blank margins, each ``(W, D)``. They are searched for once."""
+        return imaged_rows_of(self.image)
+
+    def with_geometry(self, geometry: Geometry) -> "Scan":
+        """The same pixels, placed anew. Unlike `dataclasses.replace`, this keeps `imaged`."""
+        placed = replace(self, geometry=geometry)
+        if "imaged" in vars(self):
+            vars(placed)["imaged"] = self.imaged
+        return placed
 
 
 class LesionGrading(NamedTuple):

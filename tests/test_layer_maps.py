@@ -2,8 +2,7 @@ import numpy as np
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from monai_ext.layer_maps import boundaries_from_layer_map
-from monai_ext.topology import layer_map
+from monai_ext.layer_maps import boundaries_from_layer_map, layer_map
 
 ROWS = np.broadcast_to(np.float32([20.5, 30.5, 45.5, 50.5])[:, None, None], (4, 5, 2))
 

@@ -4,8 +4,8 @@ from dataclasses import replace
 from typing import Protocol
 
 from monai_ext.errors import InputError
+from monai_ext.layer_maps import confine_lesion_map
 from monai_ext.schemes import LabelScheme
-from monai_ext.topology import confine_lesion_map
 from monai_ext.volume import Scan, Segmentation
 
 

@@ -105,7 +105,7 @@ def read_with(source: ScanSource, facts: Facts) -> Scan:
     geometry = apply_given(scan.geometry, None, filling.get("eye"), overrule=False)
     geometry = apply_given(geometry, filled and overruled, overruling.get("eye"))
     end = overruling.get("first_bscan") or geometry.first_bscan or filling.get("first_bscan")
-    return replace(scan, geometry=replace(geometry, first_bscan=end))
+    return scan.with_geometry(replace(geometry, first_bscan=end))
 
 
 def _spacing(values: Mapping[str, Any]) -> Spacing | None:

@@ -84,7 +84,9 @@ class Request:
             if len(old.history) > 1:
                 history = [*old.history, *history]
         provenance = Provenance("", None, recipe, history, keys=keys).located(folder, source, scan)
-        return Job(folder, source, read_with(source, facts), provenance, revision)
+        job = Job(folder, source, read_with(source, facts), provenance, revision)
+        job.scan.imaged  # noqa: B018 (searched now, while the network has the scan before)
+        return job
 
     def finish(self, job: Job, segmentation: Segmentation) -> Outcome:
         """Measure and write what the network found."""

@@ -10,10 +10,9 @@ import numpy as np
 
 from monai_ext.cohort import folder as files
 from monai_ext.errors import InputError
-from monai_ext.layer_maps import boundaries_from_layer_map
+from monai_ext.layer_maps import boundaries_from_layer_map, confine_lesion_map, layer_map
 from monai_ext.measurements.quality import Drawing, Quality, screen
 from monai_ext.schemes import LabelScheme
-from monai_ext.topology import confine_lesion_map, layer_map
 from monai_ext.volume import Scan, Segmentation
 
 # A boundary that comes back within this many rows was rounded on its way, and not moved.

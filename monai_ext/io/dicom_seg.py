@@ -27,8 +27,8 @@ from monai_ext.io.dicom_codes import private_code
 from monai_ext.io.guards import naming_failures
 from monai_ext.io.scan_lines import Layout
 from monai_ext.io.source import ScanSource
+from monai_ext.layer_maps import layer_map
 from monai_ext.schemes import LabelScheme
-from monai_ext.topology import layer_map
 from monai_ext.volume import Segmentation
 
 # The standard lets these be empty but not absent, and anonymisers remove them.

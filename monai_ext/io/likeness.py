@@ -8,9 +8,9 @@ eyes have no order. Every limit leans towards the raster, which is what B-scans 
 import numpy as np
 from scipy import fft, ndimage
 
-from monai_ext.appearance import find_signal, imaged_rows_of, strip_profiles
+from monai_ext.appearance import find_signal, strip_profiles
 from monai_ext.geometry import Pattern
-from monai_ext.margins import remove_margins
+from monai_ext.margins import ImagedRows, imaged_rows_of, remove_margins
 
 # Coarser pictures show too little to tell.
 SMALLEST_SIDE = 64
@@ -40,10 +40,10 @@ SEAM_RATIO, SEAM_REACH, MIN_SEAM_CONTRAST = 1.12, 1 / 16, 1.5
 class Likeness:
     """The distances between B-scans ``(D, H, W)`` uint8, whatever the eye's motion in depth."""
 
-    def __init__(self, bscans: np.ndarray) -> None:
+    def __init__(self, bscans: np.ndarray, imaged: ImagedRows | None = None) -> None:
         image = bscans.transpose(1, 2, 0)
         large = min(image.shape[:2]) >= SMALLEST_SIDE
-        profiles = strip_profiles(image, imaged_rows_of(image)) if large else None
+        profiles = strip_profiles(image, imaged or imaged_rows_of(image)) if large else None
         brightness = profiles.brightness if profiles else np.zeros((len(bscans), 2, 2))
         self.shown = find_signal(brightness)[1].mean(axis=1) > 0.5
         peaks = np.percentile(brightness.max(axis=2), 75, axis=1).clip(min=1)
@@ -87,13 +87,13 @@ def are_near(bscans: np.ndarray) -> bool:
     return distances.size > 0 and bool(np.median(distances) < min(MAX_DISTANCES))
 
 
-def pattern_of(bscans: np.ndarray) -> Pattern:
-    """The pattern that B-scans ``(D, H, W)`` uint8 show."""
+def pattern_of(bscans: np.ndarray, imaged: ImagedRows | None = None) -> Pattern:
+    """The pattern that B-scans ``(D, H, W)`` uint8 show, between their margins."""
     if all(_is_closed(bscan) for bscan in bscans):
         return "circle"
     if len(bscans) == 1:
         return "line"
-    likeness = Likeness(bscans)
+    likeness = Likeness(bscans, imaged)
     neighbours = likeness.as_wholes(*likeness.pairs(1, None))
     if not neighbours.size:
         return "raster"

@@ -37,32 +37,31 @@ def settle(
     if geometry.region == "anterior":
         raise InputError("says that it shows the front of the eye; give a scan of the retina")
     bscans, intensity_flags = to_display(stored.bscans)
-    bscans = contiguous(bscans)
-    image = bscans.transpose(1, 2, 0)
+    image = contiguous(bscans).transpose(1, 2, 0)
+    scan = Scan(image, geometry, dict(stored.device_rows), stored.fundus, stored.examination)
     region_flags = (OPTIC_DISC_SCAN,) if geometry.region == "disc" else ()
     geometry = replace(
         geometry,
         eye_origin="file" if geometry.eye else None,
         flags=(*flags, *geometry.flags, *region_flags, *intensity_flags),
     )
-    geometry = check_file_spacing(_with_pattern(geometry, bscans), image.shape)
+    geometry = check_file_spacing(_with_pattern(geometry, scan), image.shape)
     geometry = apply_given(geometry, spacing, eye, overrule=overrule)
     if stored.offsets is not None and geometry.pattern == "raster":
         geometry = _with_gaps(geometry, stored.offsets)
-    return Scan(
-        image, geometry, dict(stored.device_rows), stored.fundus, examination=stored.examination
-    )
+    return scan.with_geometry(geometry)
 
 
-def _with_pattern(geometry: Geometry, bscans: np.ndarray) -> Geometry:
+def _with_pattern(geometry: Geometry, scan: Scan) -> Geometry:
     """Readers say raster unless they know better, so ask the content where nothing bears it out."""
     if geometry.pattern != "raster":
         return geometry
+    bscans = scan.image.transpose(2, 0, 1)
     known_layout = geometry.first_bscan or geometry.spacing_origin == "nominal"
     said_to_be_sparse = geometry.spacing.bscan_um and 1 < len(bscans) <= FEW
     if known_layout or said_to_be_sparse:
         return replace(geometry, pattern="raster" if len(bscans) > 1 else "line")
-    pattern = pattern_of(bscans)
+    pattern = pattern_of(bscans, scan.imaged)
     flags = (PATTERN_FROM_CONTENT[pattern],) if pattern in PATTERN_FROM_CONTENT else ()
     return replace(geometry, pattern=pattern, flags=geometry.flags + flags)
 

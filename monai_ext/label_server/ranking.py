@@ -27,7 +27,7 @@ def doubt(scan: Scan, segmentation: Segmentation) -> float:
 
     It is in nominal micrometres, so that the scans of different devices compare.
     """
-    appearance = judge_appearance(scan.image)
+    appearance = judge_appearance(scan.image, scan.imaged)
     if appearance.fault or segmentation.uncertainty_rows is None:
         return 0.0
     axial_um = scan.geometry.spacing.axial_um or USUAL_FIELD_UM[0] / len(scan.image)

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from monai_ext.errors import InputError
+from monai_ext.layer_maps import layer_map
 from monai_ext.schemes import LESION_UNIONS, LabelScheme
-from monai_ext.topology import layer_map
 from monai_ext.volume import Segmentation
 
 # A dab of these on a B-scan says that a person found it right.

@@ -3,6 +3,7 @@
 from functools import cache
 
 import numpy as np
+from scipy import sparse
 
 from monai_ext.geometry import Geometry
 from monai_ext.measurements.coverage import Region
@@ -66,16 +67,17 @@ def sector_areas_um2(grid: EnFace, fovea: Fovea) -> np.ndarray:
     """How much of each column's patch of fundus lies in each of `SECTORS`, ``(9, W, D)``."""
     edges_um = _EDGES_UM + grid.position_um(*fovea[:2])[:, None]
     across, along = (
-        axis.overlap_um(um[:-1], um[1:]) for axis, um in zip(grid, edges_um, strict=True)
+        sparse.csr_array(axis.overlap_um(um[:-1], um[1:]))
+        for axis, um in zip(grid, edges_um, strict=True)
     )
-    return across @ (_sector_masks() @ along.T)
+    return np.stack([across @ (along @ mask).T for mask in _sector_masks()])
 
 
 @cache
 def _sector_masks() -> np.ndarray:
-    """The sectors drawn on a fine square grid. Squares on a diagonal count half to either side."""
+    """The sectors on a fine square grid ``(9, y, x)``. A diagonal counts half to either side."""
     centres_um = (_EDGES_UM[:-1] + _STEP_UM / 2).astype(np.float32)
-    x, y = centres_um[:, None], centres_um[None, :]
+    x, y = centres_um[None, :], centres_um[:, None]
     ring = np.digitize(np.hypot(x, y), 500 * np.array(DIAMETERS_MM))
     sideways = (np.sign(abs(x) - abs(y)) + 1) / 2
     sides = [sideways * (x < 0), sideways * (x > 0)]

@@ -18,9 +18,11 @@ VEIL = 0.5
 
 
 def sample_rows(image: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """The grey level at one row in each column, ``(W, D)``."""
-    nearest = np.rint(rows).astype(np.intp).clip(0, len(image) - 1)
-    return np.take_along_axis(image, nearest[None], axis=0)[0]
+    """The grey levels of a volume ``(H, W, D)`` at `rows` ``(..., W, D)``, in the same shape."""
+    height, width, depth = image.shape
+    at = np.rint(rows).astype(np.intp).clip(0, height - 1) * width
+    at += np.add.outer(np.arange(width), np.arange(depth) * height * width)
+    return image.transpose(2, 0, 1).reshape(-1).take(at)
 
 
 def median_above_zero(values: np.ndarray) -> float:
@@ -52,8 +54,10 @@ def beyond_top_edge(
     if not enclosed.any():
         return touching
     vitreous = np.percentile(image[::4, ::4], 20)
-    tissue = np.median(sample_rows(image, 0.8 * rows[0] + 0.2 * rows[-1])[retina])
-    veiled = sample_rows(image, (first_rows + rows[0]) / 2) > vitreous + VEIL * (tissue - vitreous)
+    inner, above = sample_rows(
+        image, np.stack([0.8 * rows[0] + 0.2 * rows[-1], (first_rows + rows[0]) / 2])
+    )
+    veiled = above > vitreous + VEIL * (np.median(inner[retina]) - vitreous)
     gaps, _ = ndimage.label(stretches(~touching, DOME_WIDTH), [[0, 1, 0]] * 3)
     return enclosed & ((gaps == 0) | (_share_of_each(gaps, veiled) > 0.5))
 
@@ -74,7 +78,7 @@ def patches_without_rpe(
         return np.zeros_like(valid)
 
     heights = np.linspace(0.02, 0.2, 4)[:, None, None] * np.median((rows[-1] - rows[0])[valid])
-    outer = np.stack([sample_rows(image, row) for row in rows[-1] - heights])
+    outer = sample_rows(image, rows[-1] - heights)
     rpe = ndimage.uniform_filter1d(outer, _odd_size(valid, WIDE), 1, np.float32).max(axis=0)
     dark = rpe < DISC_BRIGHTNESS * np.median(rpe, axis=0)
     bare = _share_of_each(patches, dark) > DISC_DARK_SHARE

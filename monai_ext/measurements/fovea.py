@@ -126,7 +126,8 @@ class _Blur:
 
     def _sum(self, values: np.ndarray, sigma_um: float) -> np.ndarray:
         across, along = self._kernels[sigma_um]
-        return across @ ((values * self.valid).astype(np.float32) @ along.T) + 1e-6
+        known = (values * self.valid).astype(np.float32)
+        return np.linalg.multi_dot([across, known, along.T]) + 1e-6
 
 
 def _evidence(blur: _Blur, surface: np.ndarray, depths_um: dict[str, np.ndarray]) -> np.ndarray:

@@ -1,7 +1,6 @@
 """The size of a lesion: volume and surface area of a bool mask ``(H, W, D)``."""
 
 from collections.abc import Iterator
-from itertools import pairwise
 
 import numpy as np
 from scipy import ndimage
@@ -61,22 +60,32 @@ def lesion_surface_area_mm2(mask: np.ndarray, axial_um: float, grid: EnFace) -> 
     lateral_um = grid.ascans.widths_um[0]
     steps, outline_um = _crofton_steps(axial_um, lateral_um)
     gaps_um = np.pad(np.diff(grid.bscans.centres_um), 1, mode="edge")
-    empty = np.zeros(mask.shape[:2], dtype=bool)
-    slabs = pairwise([empty, *mask.transpose(2, 0, 1), empty])
+    margins = np.abs(steps).max(axis=0)
     area_um2 = 0.0
-    for (near, far), gap_um in zip(slabs, gaps_um, strict=True):
-        either = near | far
-        if not either.any():
-            continue
-        rows, ascans = (np.flatnonzero(either.any(axis=axis)) for axis in (1, 0))
-        box = np.s_[rows[0] : rows[-1] + 1, ascans[0] : ascans[-1] + 1]
-        pair = np.stack([near[box], far[box]])
-        pieces, count = ndimage.label(either[box])
+    for gap, pair in _outline_pairs(mask, margins):
+        pieces, count = ndimage.label(pair[0] | pair[1])
         edges = [np.bincount(at, minlength=count + 1) for at in _leaving(pair, pieces, steps)]
-        walls_um2 = outline_um @ edges / 2 * gap_um
+        walls_um2 = outline_um @ edges / 2 * gaps_um[gap]
         ledges = np.bincount(pieces[pair[0] ^ pair[1]], minlength=count + 1)
         area_um2 += np.hypot(walls_um2, ledges * axial_um * lateral_um).sum()
     return float(area_um2) / UM2_PER_MM2
+
+
+def _outline_pairs(mask: np.ndarray, margins: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
+    """Each gap with a lesion beside it, and its two B-scans ``(2, h, w)`` cut to that lesion.
+
+    Gap n lies before B-scan n. Empty `margins` are added below and at the right.
+    """
+    bscans = mask.transpose(2, 0, 1)
+    in_bscan = np.pad([bscan.any() for bscan in bscans], 1)
+    for gap in np.flatnonzero(in_bscan[:-1] | in_bscan[1:]).tolist():
+        beside = bscans[max(gap - 1, 0) : gap + 1]
+        either = beside[0] | beside[-1]
+        rows, ascans = (np.flatnonzero(either.any(axis=axis)) for axis in (1, 0))
+        cut = beside[:, rows[0] : rows[-1] + 1, ascans[0] : ascans[-1] + 1]
+        pair = np.zeros((2, *(cut.shape[1:] + margins)), dtype=bool)
+        pair[: len(cut), : cut.shape[1], : cut.shape[2]] = cut
+        yield gap, pair
 
 
 def _crofton_steps(axial_um: float, lateral_um: float) -> tuple[np.ndarray, np.ndarray]:
@@ -96,11 +105,11 @@ def _crofton_steps(axial_um: float, lateral_um: float) -> tuple[np.ndarray, np.n
     return steps, shares * pixel_um.prod() / np.linalg.norm(steps * pixel_um, axis=1)
 
 
-def _leaving(masks: np.ndarray, pieces: np.ndarray, steps: np.ndarray) -> Iterator[np.ndarray]:
-    """For each step, the piece of each pixel of `masks` ``(2, H, W)`` from which it leads out."""
-    (height, width), (below, aside) = pieces.shape, np.abs(steps).max(axis=0)
-    padded = np.zeros((2, height + below, width + 2 * aside), dtype=bool)
-    padded[:, :height, aside : aside + width] = masks
-    both = np.broadcast_to(pieces, masks.shape)
-    for down, across in steps:
-        yield both[masks > padded[:, down : down + height, aside + across :][..., :width]]
+def _leaving(pair: np.ndarray, pieces: np.ndarray, steps: np.ndarray) -> Iterator[np.ndarray]:
+    """For each step, the piece of each pixel of `pair` from which it leads out.
+
+    A step to the left of a row lands in the margin of the row before.
+    """
+    pixels = pair.ravel()
+    for offset in steps @ (pieces.shape[1], 1):
+        yield pieces.take(np.flatnonzero(pixels[:-offset] > pixels[offset:]), mode="wrap")

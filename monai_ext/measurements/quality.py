@@ -103,7 +103,7 @@ def assess_quality(
     scan: Scan, segmentation: Segmentation, drawing: Drawing | None = None
 ) -> Quality:
     """Judge each column from the image, the boundaries if there are any, and a person's work."""
-    segmentation, appearance = retina_alone(segmentation), judge_appearance(scan.image)
+    segmentation, appearance = retina_alone(segmentation), judge_appearance(scan.image, scan.imaged)
     recognised = _recognise_disc_scan(scan, segmentation, appearance.signal)
     scan = replace(scan, geometry=replace(scan.geometry, flags=scan.geometry.flags + recognised))
     nothing = np.zeros_like(appearance.signal)

@@ -3,8 +3,8 @@
 import numpy as np
 
 from monai_ext.geometry import Geometry
+from monai_ext.layer_maps import voxels_in_region
 from monai_ext.metrics.metric import CaseFigures, Figures, Metric, labels_of
-from monai_ext.topology import voxels_in_region
 from monai_ext.volume import Annotation, Segmentation
 
 

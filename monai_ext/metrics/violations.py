@@ -1,8 +1,8 @@
 """Departures from a possible anatomy."""
 
 from monai_ext.geometry import Geometry
+from monai_ext.layer_maps import voxels_in_region
 from monai_ext.metrics.metric import CaseFigures, Figures, Metric
-from monai_ext.topology import voxels_in_region
 from monai_ext.volume import Annotation, Segmentation
 
 

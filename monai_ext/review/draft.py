@@ -13,10 +13,10 @@ from monai_ext.cohort.facts import ScanFacts
 from monai_ext.cohort.provenance import Review
 from monai_ext.cohort.result import Result
 from monai_ext.errors import InputError
+from monai_ext.layer_maps import confine_lesion_map
 from monai_ext.report.bscans import Mark, marks_of, pack_labels
 from monai_ext.review.edits import Carry, Edit, Line, Paint, PlaceFovea, Ungradable
 from monai_ext.review.strokes import brushed, carried_line, drawn_line
-from monai_ext.topology import confine_lesion_map
 
 # A lesion rests on a boundary if it comes within this many rows of it.
 RESTING_ROWS = 3

@@ -24,9 +24,9 @@ from monai_ext.io.dicom_report import write_dicom_report
 from monai_ext.io.dicom_seg import write_dicom_segmentation
 from monai_ext.io.discovery import find_scans
 from monai_ext.io.reading import read_scan
+from monai_ext.layer_maps import layer_map
 from monai_ext.measurements.summary import measure
 from monai_ext.simulator.eye import simulate_eye
-from monai_ext.topology import layer_map
 from tests.io.oct_files import BSCAN_MM, planes, write_dicom
 
 SPACING = Spacing(12.0, 50.0, 600.0)

@@ -26,9 +26,9 @@ from monai_ext.label_server.splits import Sides, deal_patients, split_patients
 from monai_ext.label_server.studies import Studies, content_key, stamp
 from monai_ext.label_server.upgrade import upgrade_saves
 from monai_ext.label_server.workspace import open_workspace
+from monai_ext.layer_maps import layer_map
 from monai_ext.schemes import BOUNDARY_NAMES, DUKE_BOUNDARIES, LabelScheme
 from monai_ext.simulator.eye import PHANTOM_SCHEME, simulate_eye
-from monai_ext.topology import layer_map
 from monai_ext.volume import Segmentation
 from tests.io.oct_files import write_nifti
 from tests.io.spectralis_files import e2e_series, write_e2e

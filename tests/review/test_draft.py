@@ -7,11 +7,11 @@ from monai_ext.cohort.corrections import save_correction
 from monai_ext.cohort.labels import Labels
 from monai_ext.cohort.result import read_result
 from monai_ext.errors import InputError
+from monai_ext.layer_maps import confine_lesion_map
 from monai_ext.review.draft import Draft
 from monai_ext.review.edits import Carry, Line, Paint, PlaceFovea, Ungradable
 from monai_ext.review.strokes import brushed, carried_line, drawn_line
 from monai_ext.schemes import LabelScheme
-from monai_ext.topology import confine_lesion_map
 from monai_ext.volume import Segmentation
 
 

@@ -1,9 +1,12 @@
 """Read the `images` variable of a MATLAB file, as in Duke's data sets, with SciPy."""
 
 import io
+import math
 import struct
+from contextlib import suppress
 from pathlib import Path
 
+import imagecodecs
 import scipy.io
 
 from monai_ext.errors import InputError
@@ -30,17 +33,25 @@ def list_scans(source: ScanSource) -> list[ScanSource]:
 
 def read(source: ScanSource) -> StoredScan:
     """Read `images` ``(H, W, D)``, without touching the much larger gradings beside it."""
-    start, size = _find_images(source.path)
+    start, size, shape = _find_images(source.path)
     with source.path.open("rb") as file:
         header = file.read(HEADER_BYTES)
         file.seek(start)
-        images = as_three_axes(scipy.io.loadmat(io.BytesIO(header + file.read(size)))["images"])
+        variable = _inflated(file.read(size), most_bytes=OPENING_BYTES + 8 * math.prod(shape))
+    images = as_three_axes(scipy.io.loadmat(io.BytesIO(header + variable))["images"])
     geometry = DUKE_GEOMETRY if images.shape == DUKE_SHAPE else Geometry()
     return StoredScan(images.transpose(2, 0, 1), geometry)
 
 
-def _find_images(path: Path) -> tuple[int, int]:
-    """The start and size of `images`, in bytes.
+def _inflated(variable: bytes, *, most_bytes: int) -> bytes:
+    """Inflate with libdeflate, which is over twice as fast. Anything else is left to SciPy."""
+    with suppress(imagecodecs.DeflateError):
+        return imagecodecs.deflate_decode(memoryview(variable)[TAG_BYTES:], out=most_bytes)
+    return variable
+
+
+def _find_images(path: Path) -> tuple[int, int, tuple[int, ...]]:
+    """The start and size of `images` in bytes, and its shape.
 
     SciPy is shown only each variable's opening: its own listing of a Duke file takes 0.4 s.
     """
@@ -56,6 +67,6 @@ def _find_images(path: Path) -> tuple[int, int]:
             name, shape, _ = scipy.io.whosmat(io.BytesIO(header + opening[:size]))[0]
             if name == "images":
                 check_shape(shape)
-                return start, size
+                return start, size, shape
             start = file.seek(start + size)
     raise NotAScanError("has no variable 'images'; save the scan under that name")
