@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from monai_ext.data.prepared import PreparedCase, Supervision
 from monai_ext.engines.lessons import Lesson, Opinion
-from monai_ext.inference.bscan_inferer import bright_band
+from monai_ext.inference.bands import bright_band
 from monai_ext.inference.bundles import build, load_bundle
 from monai_ext.inference.segmenter import Segmenter
 from monai_ext.networks.folding import fold_batch_norms

@@ -9,7 +9,7 @@ from monai.inferers.utils import sliding_window_inference
 from torch import Tensor
 from torch.nn import functional
 
-from monai_ext.inference.bscan_inferer import BLOCK, tissue_blocks
+from monai_ext.inference.bands import BLOCK, tissue_blocks
 from monai_ext.precision import autocast
 from monai_ext.transforms.working_grid import working_bscans
 

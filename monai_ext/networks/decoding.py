@@ -11,33 +11,56 @@ def expected_rows(probabilities: Tensor) -> Tensor:
     return (probabilities * rows[:, None]).sum(dim=2)
 
 
-def locate_boundaries(logits: Tensor, reach: float = 2.0) -> tuple[Tensor, Tensor]:
-    """Each boundary's row and standard deviation ``(N, S, W)`` from logits ``(N, S, H, W)``.
+def locate_boundaries(logits: Tensor) -> tuple[Tensor, Tensor]:
+    """Each boundary's row and standard deviation ``(N, S, W)`` from logits ``(N, S, H, W)``."""
+    rows, spread = locate_in_columns(logits.softmax(dim=2))
+    return lean_on_sure_columns(rows, spread), spread
 
-    The row is the mean, held within `reach` rows of the median: a faint second peak far away, under
-    a shadow or in the vitreous, would otherwise pull it into a spike.
+
+def locate_in_columns(weights: Tensor, reach: float = 2.0) -> tuple[Tensor, Tensor]:
+    """The row and standard deviation ``(N, S, W)`` of each column of ``(N, S, H, W)``.
+
+    The `weights` of a column's rows need not sum to one. Its row is their mean, held within `reach`
+    rows of the median: a faint second peak far away, under a shadow or in the vitreous, would
+    otherwise pull it into a spike.
     """
-    probabilities = logits.softmax(dim=2)
-    rows = torch.arange(logits.shape[2], device=logits.device, dtype=logits.dtype)
+    rows = torch.arange(weights.shape[2], device=weights.device, dtype=weights.dtype)
     middle = rows.mean()  # Moments about it lose fewer digits in float32.
-    moments = torch.stack([rows - middle, (rows - middle) ** 2]) @ probabilities
-    offset, mean_square = moments.unbind(dim=2)
-    cumulative = probabilities.transpose(2, 3).contiguous().cumsum(dim=3)
-    median = (cumulative < 0.5).sum(dim=3, dtype=torch.int16).to(logits.dtype)
-    located = (middle + offset).clamp(median - reach, median + reach)
+    moments = torch.stack([torch.ones_like(rows), rows - middle, (rows - middle) ** 2]) @ weights
+    total = moments[:, :, :1]
+    offset, mean_square = (moments[:, :, 1:] / total).unbind(dim=2)
+    median = _rows_before(weights, total / 2).to(weights.dtype)
     spread = (mean_square - offset**2).clamp(min=0).sqrt()
-    return _lean_on_sure_columns(located, spread), spread
+    return (middle + offset).clamp(median - reach, median + reach), spread
 
 
-def _lean_on_sure_columns(rows: Tensor, spread: Tensor) -> Tensor:
-    """Average along each boundary, weighing columns by their certainty and nearness.
+def _rows_before(weights: Tensor, amount: Tensor, block: int = 8) -> Tensor:
+    """How many rows of ``(N, S, H, W)`` add up to less than `amount` ``(N, S, 1, W)``.
+
+    It counts whole blocks first, as a running sum over all rows would cost more than the rest of
+    the decoding.
+    """
+    count, boundaries, height, width = weights.shape
+    padded = functional.pad(weights, (0, 0, 0, (block - height % block) % block))
+    sums = padded.view(count, boundaries, -1, block, width).sum(dim=3)
+    passed = sums.cumsum(dim=2) < amount
+    first = passed.sum(dim=2, keepdim=True).clamp(max=sums.shape[2] - 1) * block
+    within = padded.gather(2, first + torch.arange(block, device=weights.device)[:, None])
+    rest = amount - (sums * passed).sum(dim=2, keepdim=True)
+    return first[:, :, 0] + (within.cumsum(dim=2) < rest).sum(dim=2)
+
+
+def lean_on_sure_columns(rows: Tensor, spread: Tensor) -> Tensor:
+    """Average along each boundary ``(N, S, W)``, weighing columns by their certainty and nearness.
 
     The kernel is narrow but has long tails: a sure column barely moves, whereas a stretch without
     signal is bridged from its sides.
     """
     distance = torch.arange(-32, 33, device=rows.device, dtype=rows.dtype)
-    kernel = ((1 + (distance / 1.2) ** 2) ** -2).view(1, 1, -1)
+    kernel = (1 + (distance / 1.2) ** 2) ** -2
     certainty = (spread + 0.5) ** -3
-    lines = torch.stack([certainty * rows, certainty]).flatten(0, 2)[:, None]
-    total, weight = functional.conv1d(lines, kernel, padding=32).chunk(2)
-    return (total / weight).view_as(rows)
+    lines = torch.cat([certainty * rows, certainty], dim=1)[:, :, None]
+    lines, count = lines.contiguous(memory_format=torch.channels_last), int(lines.shape[1])
+    sums = functional.conv2d(lines, kernel.repeat(count, 1, 1, 1), padding=(0, 32), groups=count)
+    total, weight = sums[:, :, 0].chunk(2, dim=1)
+    return total / weight

@@ -102,7 +102,10 @@ class SettleOuterRetinad(MapTransform):
 
     def _settle_lesions(self, lesions: Tensor, rows: Tensor) -> None:
         """Settle probabilities ``(D, 1 + K, h, w)``, working only on the few that matter."""
-        bscan, row, column = (lesions[:, 0] < 1 - LEAST_PROBABILITY).nonzero(as_tuple=True)
+        background = lesions[:, 0]
+        bscan, row = (background.amin(dim=2) < 1 - LEAST_PROBABILITY).nonzero(as_tuple=True)
+        line, column = (background[bscan, row] < 1 - LEAST_PROBABILITY).nonzero(as_tuple=True)
+        bscan, row = bscan[line], row[line]
         chances = lesions[bscan, :, row, column].float()
         tops, bottoms = rows[bscan, :, column].T[torch.tensor(self.scheme.lesion_regions).T]
         permitted = ((tops <= row) & (row < bottoms)).T

@@ -4,6 +4,7 @@ Boundaries travel beside their key: those of ``"pred"`` are ``"pred_rows"`` ``(S
 standard deviations ``"pred_spread"``. A lesion-only model has neither.
 """
 
+import math
 from collections.abc import Hashable, Mapping
 from typing import Any, TypedDict
 
@@ -19,7 +20,7 @@ from monai_ext.errors import InputError
 from monai_ext.geometry import rescale_coordinates
 from monai_ext.schemes import LabelScheme
 from monai_ext.topology import confine_lesion_map, layer_map, order_boundaries
-from monai_ext.transforms.working_grid import plain, resize_bscans, source_grid
+from monai_ext.transforms.working_grid import plain, source_grid
 from monai_ext.volume import Segmentation
 
 
@@ -128,9 +129,9 @@ class ToSourceGridd(MapTransform):
             lesions = confine_lesion_map(lesions, rows, self.scheme)
         height, bottom_edge = len(lesions), np.full_like(rows[:1], len(lesions))
         labels = layer_map(np.concatenate([rows, bottom_edge]), height)
-        for bscan in np.flatnonzero(lesions.max(axis=(0, 1))):
-            marked = lesions[..., bscan]
-            np.add(marked, len(rows), out=labels[..., bscan], where=marked > 0)
+        for layers, marked in zip(*(a.transpose(2, 0, 1) for a in (labels, lesions)), strict=True):
+            if marked.any():
+                np.maximum(layers, (marked + len(rows)) * (marked > 0), out=layers)
         return labels
 
 
@@ -139,9 +140,12 @@ def to_segmentation(
 ) -> Segmentation:
     """What measurements and writers take, from the result of `ToSourceGridd`."""
     labels, layers = plain(data[key])[0].cpu().byte(), len(scheme.boundaries)
+    # Into NumPy's memory, which is quicker to claim.
+    lesions = np.empty_like(labels.numpy())
+    torch.clamp(labels, min=layers, out=torch.from_numpy(lesions)).sub_(layers)
     rows, spread = (data.get(f"{key}_{name}") for name in ("rows", "spread"))
     lines = (None if line is None else plain(line).float().numpy() for line in (rows, spread))
-    return Segmentation(scheme, labels.clamp(min=layers).sub_(layers).numpy(), *lines)
+    return Segmentation(scheme, lesions, *lines)
 
 
 def _checked(channels: Any, count: int, name: str) -> Tensor:
@@ -162,9 +166,37 @@ def _widened(lines: Tensor, width: int) -> Tensor:
 def _lesion_map(probabilities: Tensor, height: int, width: int) -> np.ndarray:
     """Threshold probabilities ``(K, h, w, D)`` after resizing them, as ``(H, W, D)`` labels."""
     by_bscan = probabilities.movedim(-1, 0)
-    labels = torch.zeros((len(by_bscan), height, width), dtype=torch.uint8)
+    labels = np.zeros((len(by_bscan), height, width), dtype=np.uint8)
     # Interpolation cannot pass one half where no sample does.
-    for bscan, lesion in (by_bscan.amax(dim=(2, 3)) > 0.5).nonzero().tolist():
-        resized = resize_bscans(by_bscan[None, None, bscan, lesion].float(), (height, width))
-        labels[bscan].masked_fill_(resized[0, 0] > 0.5, lesion + 1)
-    return labels.numpy().transpose(1, 2, 0)
+    likely_rows = (by_bscan.amax(dim=3).float() > 0.5).numpy()
+    for bscan, lesion in np.argwhere(likely_rows.any(axis=2)):
+        down, rows, row_weights = _resizing(likely_rows[bscan, lesion], height)
+        strip = by_bscan[bscan, lesion, rows].float()
+        across, columns, column_weights = _resizing((strip.amax(dim=0) > 0.5).numpy(), width)
+        resized = (row_weights @ strip[:, columns] @ column_weights.T).numpy()
+        np.copyto(labels[bscan, down, across], np.uint8(lesion + 1), where=resized > 0.5)
+    return labels.transpose(1, 2, 0)
+
+
+def _resizing(marked: np.ndarray, size: int) -> tuple[slice, slice, Tensor]:
+    """What `resize_bscans` does around the `marked` pixels of an axis in giving it a new `size`.
+
+    Returns:
+        The new pixels that they reach, the old pixels that make up those, and the weights.
+    """
+    scale = len(marked) / size
+    reach, (first, last) = max(scale, 1), np.flatnonzero(marked)[[0, -1]]
+    new = _pixels_between(
+        *rescale_coordinates(np.array([first - reach, last + reach]), 1 / scale), size
+    )
+    centres = rescale_coordinates(np.arange(new.start, new.stop), scale)
+    old = _pixels_between(centres[0] - reach, centres[-1] + reach, len(marked))
+    distances = torch.from_numpy(centres - old.start).float()[:, None] - torch.arange(
+        float(old.stop - old.start)
+    )
+    weights = distances.abs_().neg_().add_(reach).relu_()
+    return new, old, weights.div_(weights.sum(dim=1, keepdim=True))
+
+
+def _pixels_between(first: float, last: float, size: int) -> slice:
+    return slice(max(math.ceil(first), 0), min(math.floor(last) + 1, size))

@@ -38,6 +38,8 @@ BRIGHTEST_SHARES = (0.02, 2.0)
 MAX_WORKING_PIXELS = 4_000_000  # Of one B-scan. The widest devices' 26 × 12 mm need 3.6 million.
 # A scan may be enlarged freely up to this many voxels, and beyond them by at most this factor.
 FREE_WORKING_VOXELS, MAX_ENLARGEMENT = 20_000_000, 16
+# PyTorch resizes four uint8 channels in little more time than one.
+RESIZED_AT_ONCE = 4
 SOURCE_SHAPE, SOURCE_AFFINE = "source_shape", "source_affine"
 
 
@@ -111,14 +113,15 @@ def normalise_levels(bscan: np.ndarray) -> np.ndarray:
     return table.astype(np.uint8).take(bscan)
 
 
-def _resample(bscan: np.ndarray, size: Sequence[int]) -> np.ndarray:
-    cleared = torch.from_numpy(np.require(remove_margins(bscan), requirements=["C", "W"]))
-    return normalise_levels(resize_bscans(cleared[None, None], size)[0, 0].numpy())
+def _resample(bscans: Sequence[np.ndarray], size: Sequence[int]) -> list[np.ndarray]:
+    """Resize and normalise B-scans whose margins are black."""
+    resized = resize_bscans(torch.from_numpy(np.stack(bscans))[None], size)[0]
+    return [normalise_levels(bscan) for bscan in resized.numpy()]
 
 
 def likely_depth_um(image: np.ndarray) -> float:
     """The usual depth of a scan ``(H, W, D)``, or less if it is short and cropped to the retina."""
-    coarse = _resample(image[..., image.shape[2] // 2], (124, 32))
+    (coarse,) = _resample([remove_margins(image[..., image.shape[2] // 2])], (124, 32))
     share = max(float(np.median((coarse > TISSUE_LEVEL).mean(axis=0))), USUAL_TISSUE_SHARE)
     # The share grows more slowly than the magnification, as cropping also removes background.
     cropped_um = USUAL_FIELD_UM[0] * (USUAL_TISSUE_SHARE / share) ** 1.5
@@ -159,7 +162,7 @@ class ToWorkingGrid(Transform):
                 f"expected the shape (1, rows, A-scans, B-scans), not {tuple(image.shape)}"
             )
         bscans = self.resample(Scan(_grey_levels(plain(image)[0]), geometry_of(image)))
-        pixels = torch.from_numpy(bscans).float().div_(255).movedim(0, -1)[None]
+        pixels = torch.from_numpy(np.divide(bscans, 255, dtype=np.float32)).movedim(0, -1)[None]
         source = Grid.of(image)
         working = MetaTensor(pixels, meta=dict(image.meta))
         working.meta |= {SOURCE_SHAPE: np.array(source.shape), SOURCE_AFFINE: source.affine}
@@ -178,8 +181,11 @@ class ToWorkingGrid(Transform):
         size = np.rint(np.divide(field_um, self.spacing_um)).astype(int).clip(SMALLEST_SIDE)
         _check_working_size(scan.image.shape, (*size.tolist(), depth))
         image = np.empty((depth, *size), dtype=np.uint8)
-        for index, bscan in enumerate(scan.image.transpose(2, 0, 1)):
-            image[index] = _resample(bscan, size.tolist())
+        for first in range(0, depth, RESIZED_AT_ONCE):
+            indices = range(first, min(first + RESIZED_AT_ONCE, depth))
+            cleared = [remove_margins(scan.image[..., index]) for index in indices]
+            for index, bscan in zip(indices, _resample(cleared, size.tolist()), strict=True):
+                image[index] = bscan
         return image
 
 

@@ -1,6 +1,7 @@
+import pytest
 import torch
 
-from monai_ext.networks.decoding import locate_boundaries
+from monai_ext.networks.decoding import locate_boundaries, locate_in_columns
 
 ROWS = torch.arange(300.0)[:, None]
 
@@ -32,3 +33,14 @@ def test_a_shadow_is_bridged_from_its_sides():
     probabilities[:, 25:35] = peak(200, 60)[:, :10]
     rows, _ = locate(probabilities)
     assert (rows - 100).abs().max() < 2
+
+
+@pytest.mark.parametrize("height", [1, 7, 64, 203])
+def test_columns_get_their_plain_mean_median_and_deviation(height):
+    logits = 6 * torch.randn(2, 3, height, 50, generator=torch.Generator().manual_seed(height))
+    chances, depth = logits.double().softmax(dim=2), torch.arange(height)[:, None]
+    mean, median = (chances * depth).sum(dim=2), (chances.cumsum(dim=2) < 0.5).sum(dim=2)
+    deviation = (chances * (depth - mean[:, :, None]) ** 2).sum(dim=2).sqrt()
+    rows, spread = locate_in_columns(3 * chances.float())
+    torch.testing.assert_close(rows, mean.clamp(median - 2, median + 2).float(), atol=1e-3, rtol=0)
+    torch.testing.assert_close(spread, deviation.float(), atol=0.02, rtol=0)

@@ -9,7 +9,12 @@ from monai_ext.scan_tensor import scan_to_tensor
 from monai_ext.schemes import LabelScheme
 from monai_ext.simulator.eye import simulate_eye
 from monai_ext.transforms.predictions import ToSourceGridd, to_segmentation
-from monai_ext.transforms.working_grid import ToWorkingGrid, ToWorkingGridd, likely_field_um
+from monai_ext.transforms.working_grid import (
+    ToWorkingGrid,
+    ToWorkingGridd,
+    likely_field_um,
+    resize_bscans,
+)
 from monai_ext.volume import Scan
 
 GEOMETRY = Geometry(Spacing(4.0, 10.0, 100.0))
@@ -110,3 +115,18 @@ def test_predictions_return_ordered_and_confined_on_the_source_grid(height):
     assert result.lesions[:, 7, 1].tolist() == np.repeat([0, 1, 0], height // 3).tolist()
     with pytest.raises(InputError, match="cannot be put back"):
         restore(Flip(1)(image), scheme)
+
+
+@pytest.mark.parametrize("size", [(60, 40), (131, 97), (23, 17), (200, 11), (1, 1)])
+def test_lesions_are_those_of_the_whole_resized_planes(size):
+    image = Resize((60, 40, 3))(
+        ToWorkingGrid((4, 10))(scan_to_tensor(Scan(np.zeros((*size, 3), np.uint8), GEOMETRY)))
+    )
+    noise = torch.rand(3, 2, 9, 7, generator=torch.Generator().manual_seed(0))
+    chances = resize_bscans(noise**4, (60, 40))
+    chances[0, 0, 0, 0] = chances[1, 1, -1, -1] = chances[2, 0, 30, 20] = 1
+    pred = torch.cat([1 - chances.sum(dim=1, keepdim=True), chances], dim=1).movedim(0, -1)
+    scheme = LabelScheme([], {"IRF": [], "SRF": []})
+    labels = ToSourceGridd("pred", scheme)({"image": image, "pred": pred})["pred"]
+    expected = ((resize_bscans(chances, size) > 0.5) * torch.tensor([1, 2])[:, None, None]).amax(1)
+    np.testing.assert_array_equal(labels[0], expected.movedim(0, -1))
