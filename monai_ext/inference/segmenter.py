@@ -18,7 +18,7 @@ from monai_ext.errors import InputError, raising_input_errors
 from monai_ext.scan_tensor import scan_to_tensor
 from monai_ext.schemes import LabelScheme
 from monai_ext.transforms.predictions import to_segmentation
-from monai_ext.transforms.working_grid import Grid
+from monai_ext.transforms.working_grid import SCAN_KEY, Grid
 from monai_ext.volume import Scan, Segmentation
 
 DictTransform = Callable[[Mapping[str, Any]], Mapping[str, Any]]
@@ -85,7 +85,7 @@ class Segmenter:
         image = scan_to_tensor(scan)
         grid = Grid.of(image)
         with raising_input_errors():
-            data = self.preprocessing({"image": image})
+            data = self.preprocessing({"image": image, SCAN_KEY: scan})
             with eval_mode(self.network):
                 batch = self.inferer(data["image"][None].to(self.device), self.network)
             pred = {k: v[0] for k, v in batch.items()} if isinstance(batch, dict) else batch[0]

@@ -18,8 +18,9 @@ from torch.nn import functional
 
 from monai_ext.errors import InputError
 from monai_ext.geometry import rescale_coordinates
+from monai_ext.layer_maps import confine_lesion_map, layer_map
 from monai_ext.schemes import LabelScheme
-from monai_ext.topology import confine_lesion_map, layer_map, order_boundaries
+from monai_ext.topology import order_boundaries
 from monai_ext.transforms.working_grid import plain, source_grid
 from monai_ext.volume import Segmentation
 
@@ -186,14 +187,12 @@ def _resizing(marked: np.ndarray, size: int) -> tuple[slice, slice, Tensor]:
     """
     scale = len(marked) / size
     reach, (first, last) = max(scale, 1), np.flatnonzero(marked)[[0, -1]]
-    new = _pixels_between(
-        *rescale_coordinates(np.array([first - reach, last + reach]), 1 / scale), size
-    )
+    ends = rescale_coordinates(np.array([first - reach, last + reach]), 1 / scale)
+    new = _pixels_between(ends[0], ends[1], size)
     centres = rescale_coordinates(np.arange(new.start, new.stop), scale)
     old = _pixels_between(centres[0] - reach, centres[-1] + reach, len(marked))
-    distances = torch.from_numpy(centres - old.start).float()[:, None] - torch.arange(
-        float(old.stop - old.start)
-    )
+    offsets = torch.from_numpy(centres - old.start).float()
+    distances = offsets[:, None] - torch.arange(old.stop - old.start, dtype=offsets.dtype)
     weights = distances.abs_().neg_().add_(reach).relu_()
     return new, old, weights.div_(weights.sum(dim=1, keepdim=True))
 

@@ -41,6 +41,7 @@ FREE_WORKING_VOXELS, MAX_ENLARGEMENT = 20_000_000, 16
 # PyTorch resizes four uint8 channels in little more time than one.
 RESIZED_AT_ONCE = 4
 SOURCE_SHAPE, SOURCE_AFFINE = "source_shape", "source_affine"
+SCAN_KEY = "source_scan"
 
 
 class Grid(NamedTuple):
@@ -149,8 +150,12 @@ class ToWorkingGrid(Transform):
             raise InputError(f"the working spacing must be two distances, not {spacing_um}")
         self.spacing_um = tuple(spacing_um)
 
-    def __call__(self, image: NdarrayOrTensor) -> MetaTensor:
-        """Make the working image of ``(1, H, W, D)`` with values from 0 to 255, or from 0 to 1."""
+    def __call__(self, image: NdarrayOrTensor, scan: Scan | None = None) -> MetaTensor:
+        """Make the working image of ``(1, H, W, D)`` with values from 0 to 255, or from 0 to 1.
+
+        Args:
+            scan: Its source. Unless the pixels have changed since, their margins are known.
+        """
         image = image if isinstance(image, MetaTensor) else MetaTensor(image)
         if ImageMetaKey.FILENAME_OR_OBJ in image.meta and GEOMETRY_KEY not in image.meta:
             raise InputError(
@@ -161,7 +166,10 @@ class ToWorkingGrid(Transform):
             raise InputError(
                 f"expected the shape (1, rows, A-scans, B-scans), not {tuple(image.shape)}"
             )
-        bscans = self.resample(Scan(_grey_levels(plain(image)[0]), geometry_of(image)))
+        levels, geometry = _grey_levels(plain(image)[0]), geometry_of(image)
+        if scan is None or not np.array_equal(scan.image, levels):
+            scan = Scan(levels, geometry)
+        bscans = self.resample(scan)
         pixels = torch.from_numpy(np.divide(bscans, 255, dtype=np.float32)).movedim(0, -1)[None]
         source = Grid.of(image)
         working = MetaTensor(pixels, meta=dict(image.meta))
@@ -183,7 +191,7 @@ class ToWorkingGrid(Transform):
         image = np.empty((depth, *size), dtype=np.uint8)
         for first in range(0, depth, RESIZED_AT_ONCE):
             indices = range(first, min(first + RESIZED_AT_ONCE, depth))
-            cleared = [remove_margins(scan.image[..., index]) for index in indices]
+            cleared = [remove_margins(scan.image[..., i], scan.imaged.of(i)) for i in indices]
             for index, bscan in zip(indices, _resample(cleared, size.tolist()), strict=True):
                 image[index] = bscan
         return image
@@ -219,7 +227,8 @@ class ToWorkingGridd(MapTransform):
         self.transform = ToWorkingGrid(spacing_um)
 
     def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
-        return {**data, **{key: self.transform(data[key]) for key in self.key_iterator(data)}}
+        scan, keys = data.get(SCAN_KEY), self.key_iterator(data)
+        return {**data, **{key: self.transform(data[key], scan) for key in keys}}
 
 
 def source_grid(image: Tensor) -> Grid:
