@@ -11,7 +11,7 @@ case "${1:-}" in
     "") package=(.) ;;
     --label) package=(".[label]") ;;
     --all) package=(".[$extras]") ;;
-    --dev) package=(--editable ".[$extras,test,lint]") ;;
+    --dev) package=(--editable ".[$extras,test,lint,docs]") ;;
     *) echo "usage: $0 [--label | --all | --dev]" >&2; exit 2 ;;
 esac
 

@@ -7,6 +7,7 @@ import argparse
 import gc
 import json
 import math
+import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
@@ -28,6 +29,9 @@ def main(argv: Sequence[str] | None = None) -> int:
     options = vars(parser.parse_args(argv))
     if options.get("spacing_um") and len(options["spacing_um"]) not in (2, 3):
         parser.error("--spacing-um takes AXIAL LATERAL and optionally BSCAN")
+    if device := options.pop("device", None):
+        # Every network that the command loads follows it, also in the processes that it starts.
+        os.environ["RETINASEG_DEVICE"] = device
     try:
         options.pop("run")(**options)
     except InputError as error:
@@ -211,6 +215,18 @@ def build_parser() -> argparse.ArgumentParser:
         metavar="NAME_OR_DIR",
         help="the bundles to serve (default both shipped ones)",
     )
+
+    check_gpu = command("check-gpu", "check a GPU's results against the CPU's", _check_gpu)
+    check_gpu.add_argument(
+        "words", nargs="*", metavar="WORD", help="run only the checks whose names hold one of these"
+    )
+    check_gpu.add_argument(
+        "--device", dest="gpu", default="cuda", help="cuda (default), cuda:N, mps or cpu"
+    )
+    for runs_networks in (demo, segment, adapt, experiment, label):
+        runs_networks.add_argument(
+            "--device", help="auto (default: a GPU if one can run), cpu, cuda, cuda:N or mps"
+        )
     return parser
 
 
@@ -388,6 +404,12 @@ def _label(**options: Any) -> None:
     from monai_ext.label_server.serving import serve
 
     serve(**options)
+
+
+def _check_gpu(**options: Any) -> None:
+    from monai_ext.gpu_check.runner import check_gpu
+
+    check_gpu(**options)
 
 
 def _print_outcomes(outcomes: Sequence["Outcome"]) -> None:

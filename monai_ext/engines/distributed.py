@@ -1,13 +1,39 @@
-"""Joining the process group that ``torchrun`` describes."""
+"""Training in the several processes that ``torchrun`` starts."""
+
+import socket
 
 import torch
-from torch import distributed
+from torch import Tensor, distributed
 
-from monai_ext.precision import default_device
+from monai_ext.cohort.ranks import PATIENCE, Ranks
+from monai_ext.precision import choose_device, default_device
 
 
-def join_process_group() -> None:
-    """Use NCCL with one GPU for each rank, or gloo on CPUs."""
-    if torch.cuda.is_available():
-        torch.cuda.set_device(default_device())
-    distributed.init_process_group("nccl" if torch.cuda.is_available() else "gloo")
+def join_process_group(device: torch.device | str | None = None) -> None:
+    """Use NCCL if it is installed and every rank has a GPU of its own, and gloo otherwise.
+
+    The other ranks wait for as long as the first one validates.
+    """
+    device = choose_device(device) if device else default_device()
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    # The ranks must agree, also when one of them has fallen back to its CPU.
+    store, rank, size = next(distributed.rendezvous("env://", timeout=PATIENCE))
+    can_use_nccl = device.type == "cuda" and distributed.is_nccl_available()
+    store.set(f"gpu/{rank}", f"{socket.gethostname()} {device}" if can_use_nccl else "none")
+    gpus = {store.get(f"gpu/{other}") for other in range(size)} - {b"none"}
+    distributed.init_process_group(
+        "nccl" if len(gpus) == size else "gloo",
+        store=distributed.PrefixStore("training", store),
+        rank=rank,
+        world_size=size,
+        timeout=PATIENCE,
+    )
+
+
+def sum_over_ranks(figures: Tensor) -> Tensor:
+    """Add up a small CPU tensor. Ignite's own sum takes it to a GPU even if that is not in use."""
+    if not distributed.is_initialized():
+        return figures
+    ranks = Ranks(distributed.get_rank(), distributed.get_world_size())
+    return torch.stack(ranks.gather(figures)).sum(dim=0)

@@ -128,7 +128,7 @@ class RunFolder:
             for name, part in trainer.stateful_parts.items():
                 # A gradient scaler has no state on a device that needs none.
                 if checkpoint.get(name):
-                    part.load_state_dict(checkpoint[name])
+                    _load_state(part, checkpoint[name])
         except (RuntimeError, ValueError, KeyError) as error:
             raise InputError(
                 f"{self.folder}: its checkpoint does not fit this model's {name}; repeat that "
@@ -160,8 +160,7 @@ class RunFolder:
         self.scores.write(self.folder)
 
     def _save_model(self) -> None:
-        weights = {name: tensor.cpu() for name, tensor in self.network.state_dict().items()}
-        _save(weights, self.folder / MODEL)
+        _save(self.network.state_dict(), self.folder / MODEL)
 
     def _end_epoch(self, trainer: ObjectiveTrainer) -> None:
         state = trainer.state
@@ -192,8 +191,31 @@ def _on_first_rank(action: Callable[[ObjectiveTrainer], None], trainer: Objectiv
     idist.barrier()
 
 
+def _load_state(part: Any, state: dict[str, Any]) -> None:
+    """An optimiser keeps its own way of computing, which may depend on the device."""
+    if not isinstance(part, torch.optim.Optimizer):
+        part.load_state_dict(state)
+        return
+    for stored, own in zip(state["param_groups"], part.param_groups, strict=True):
+        stored |= {key: own[key] for key in ("fused", "foreach", "capturable") if key in own}
+    part.load_state_dict(state)
+    for weight, moments in part.state.items():
+        for name, moment in moments.items():
+            # Fused updates take for granted that these lie in memory as their weights do.
+            if torch.is_tensor(moment) and moment.ndim > 1 and moment.shape == weight.shape:
+                moments[name] = torch.empty_like(weight).copy_(moment)
+
+
+def _on_cpu(content: Any) -> Any:
+    if isinstance(content, Mapping):
+        return {key: _on_cpu(part) for key, part in content.items()}
+    if isinstance(content, list):
+        return [_on_cpu(part) for part in content]
+    return content.cpu() if torch.is_tensor(content) else content
+
+
 def _save(content: Mapping[str, Any], path: Path) -> None:
     # Through memory, because PyTorch reports a full disk as an internal error.
-    torch.save(content, stream := io.BytesIO())
+    torch.save(_on_cpu(content), stream := io.BytesIO())
     with writing_to(path.parent), replacing(path) as partial:
         partial.write_bytes(stream.getbuffer())

@@ -26,6 +26,7 @@ INCIDENTAL = (
     "tracking_uri",
     "save_execute_config",
     "device",
+    "amp",
     "num_workers",
 )
 DATA, RANKS = "data_hash", "number of processes"

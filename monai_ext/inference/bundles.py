@@ -1,5 +1,6 @@
 """Loading and copying bundles, those of earlier versions included."""
 
+import os
 import shutil
 from pathlib import Path
 from typing import Any
@@ -19,6 +20,7 @@ from monai_ext.inference.bundle_files import (
 )
 from monai_ext.inference.segmenter import Segmenter
 from monai_ext.io.atomic import new_folder
+from monai_ext.precision import DEVICE_VARIABLE, choose_device
 
 __all__ = [
     "build",
@@ -45,7 +47,12 @@ def copy_bundle(bundle: str | Path, output_dir: str | Path) -> Path:
 
 
 def load_bundle(name_or_dir: str | Path, *configs: str, **overrides: Any) -> ConfigParser:
-    """Merge a bundle's `configs`, by default ``inference.json``, and override keys such as a#b."""
+    """Merge a bundle's `configs`, by default ``inference.json``, and override keys such as a#b.
+
+    The ``device`` is the one given here, or else that of ``RETINASEG_DEVICE``, or the config's.
+    """
+    if device := overrides.pop("device", None) or os.environ.get(DEVICE_VARIABLE):
+        overrides["device"] = str(choose_device(device))
     root, names = find_bundle(name_or_dir), configs or [INFERENCE]
     contents, parser = read_configs(root, names), ConfigParser()
     for name in names:

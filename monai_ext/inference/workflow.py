@@ -22,6 +22,7 @@ from monai.bundle.workflows import ConfigWorkflow
 
 from monai_ext.errors import InputError, show_input_errors_in_one_line
 from monai_ext.inference.bundle_files import INFERENCE, TRAIN, read_configs
+from monai_ext.precision import choose_device, default_device
 
 Instance = TypeVar("Instance")
 
@@ -74,6 +75,7 @@ class RunningConfig:
         _use_one_line_errors_on_the_command_line()
         self._read_json_words()
         check_settings(as_json(self.parser.get()), root)
+        self._check_device()
 
     def if_built(self, key: str, otherwise: Any) -> Any:
         """The value of `key` if something else has needed it already."""
@@ -128,6 +130,14 @@ class RunningConfig:
     def model_hash(self) -> str:
         """SHA-256 of `model_settings`."""
         return hashlib.sha256(json.dumps(self.model_settings()).encode()).hexdigest()
+
+    def _check_device(self) -> None:
+        request = self.parser["device"]
+        if not str(request).startswith(("$", "@")):
+            device = str(default_device() if request is None else choose_device(request))
+            if device != request:
+                self.parser["device"] = device
+                self.parser.parse()
 
     def _read_json_words(self) -> None:
         """MONAI's command line knows only Python's spelling, and the text ``false`` is true."""

@@ -12,6 +12,7 @@ from monai_ext.data.cases import FileCase
 from monai_ext.engines import run_folder
 from monai_ext.engines.run_identity import data_hash
 from monai_ext.inference.bundles import load_bundle, load_segmenter
+from monai_ext.precision import forcing_dtype
 from tests.bundles.tiny_runs import eyes, failure, interrupt
 
 FEW = {"labelled": eyes(3, 0), "unlabelled": [], "val_cases": eyes(1, 90), "epochs": 2}
@@ -71,3 +72,19 @@ def test_a_network_configured_through_references_becomes_a_bundle(start, tmp_pat
     loaded = monai.bundle.load("run", bundle_dir=tmp_path, device="cpu")
     segmenter = load_segmenter(tmp_path / "run", device="cpu")
     torch.testing.assert_close(loaded.state_dict(), segmenter.network.state_dict())
+
+
+def test_a_run_resumes_in_any_precision_and_with_another_devices_optimiser(start, tmp_path):
+    path = tmp_path / "run" / run_folder.CHECKPOINT
+    for epoch, dtype in enumerate([torch.float32, torch.float16, torch.bfloat16], start=1):
+        with forcing_dtype(dtype):
+            trainer = start("run", **FEW | {"epochs": 3}, amp=epoch > 1, device="CPU").trainer
+            assert trainer.state.epoch == epoch - 1
+            trainer.add_event_handler(Events.EPOCH_COMPLETED, trainer.terminate)
+            trainer.run()
+        checkpoint = torch.load(path)
+        assert bool(checkpoint["gradient_scaler"]) == (dtype == torch.float16)
+        for group in checkpoint["optimizer"]["param_groups"]:
+            group["capturable"] = True  # Only a GPU can.
+        torch.save(checkpoint, path)
+    assert run_folder.is_complete(path.parent)

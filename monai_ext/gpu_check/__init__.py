@@ -1,0 +1,1 @@
+"""``retinaseg check-gpu``: every path that a GPU takes, compared with the CPU and timed."""
