@@ -148,7 +148,7 @@ class RunFolder:
         score = Score.of(self.validator, state.epoch)
         figures = score.overall | {"error": score.error}
         state.metrics |= {f"validation/{name}": value for name, value in figures.items()}
-        if score.error < self.best_error:
+        if score.error < self.best_error and not (self.scores and self.scores.lost(score)):
             self.best_error = score.error
             self._save_model()
         logger.info("Validation error %.4g; the best is %.4g", score.error, self.best_error)
@@ -182,7 +182,7 @@ class RunFolder:
         }
         _save(checkpoint, self.folder / CHECKPOINT)
         if is_last and self.scores and not self.scores.improved:
-            logger.warning("No epoch scored better, so %s holds the starting model", self.folder)
+            logger.warning("No epoch was better, so %s holds the starting model", self.folder)
 
 
 def _on_first_rank(action: Callable[[ObjectiveTrainer], None], trainer: ObjectiveTrainer) -> None:

@@ -12,6 +12,7 @@ from functools import partial
 from importlib import import_module
 from multiprocessing.connection import Connection
 from pathlib import Path
+from typing import TypeVar
 
 import torch
 
@@ -20,6 +21,7 @@ from monai_ext.gpu_check.finding import HEADER, Finding
 from monai_ext.gpu_check.ranks import check_ranks
 from monai_ext.precision import autocast_dtype, choose_device
 
+Value = TypeVar("Value")
 Check = Callable[[torch.device, Path], Finding]
 
 BUNDLES = ("sd_retinanet", "fluid_3d")
@@ -34,10 +36,7 @@ def check_gpu(gpu: str = "cuda", words: Sequence[str] = ()) -> None:
         InputError: If the device cannot run, or any check fails.
     """
     began, device = time.monotonic(), choose_device(gpu)
-    checks, groups = (
-        {name: one for name, one in some.items() if not words or any(w in name for w in words)}
-        for some in (_checks(device), _groups(device))
-    )
+    checks, groups = _named(words, _checks(device)), _named(words, _groups(device))
     if not checks and not groups:
         raise InputError(f"no check is named {' or '.join(words)}; try segment, losses or train")
     model = torch.cuda.get_device_name(device) if device.type == "cuda" else device
@@ -63,6 +62,10 @@ def check_gpu(gpu: str = "cuda", words: Sequence[str] = ()) -> None:
     print(f"{count - failed} of {count} checks passed in {time.monotonic() - began:.0f} s")
     if failed:
         raise InputError(f"{device} failed {failed} of the checks; give --device cpu to avoid it")
+
+
+def _named(words: Sequence[str], every: Mapping[str, Value]) -> dict[str, Value]:
+    return {name: one for name, one in every.items() if not words or any(w in name for w in words)}
 
 
 def _checks(device: torch.device) -> dict[str, Check]:

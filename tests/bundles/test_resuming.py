@@ -76,9 +76,10 @@ def test_a_network_configured_through_references_becomes_a_bundle(start, tmp_pat
 
 def test_a_run_resumes_in_any_precision_and_with_another_devices_optimiser(start, tmp_path):
     path = tmp_path / "run" / run_folder.CHECKPOINT
+    small = FEW | {"epochs": 3, "steps_per_epoch": 1, "val_cases": [], "affine#size": [64, 32]}
     for epoch, dtype in enumerate([torch.float32, torch.float16, torch.bfloat16], start=1):
         with forcing_dtype(dtype):
-            trainer = start("run", **FEW | {"epochs": 3}, amp=epoch > 1, device="CPU").trainer
+            trainer = start("run", **small, amp=epoch > 1, device="CPU").trainer
             assert trainer.state.epoch == epoch - 1
             trainer.add_event_handler(Events.EPOCH_COMPLETED, trainer.terminate)
             trainer.run()
