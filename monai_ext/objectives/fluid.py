@@ -9,7 +9,12 @@ from torch import Tensor, nn
 
 from monai_ext.losses.boundary import masked_mean
 from monai_ext.losses.consistency import certain_voxels, mutual_consistency_loss
-from monai_ext.losses.lesion import lesion_dice_loss, partial_cross_entropy, resolve_coarse_marks
+from monai_ext.losses.lesion import (
+    coarse_pixels,
+    lesion_dice_loss,
+    partial_cross_entropy,
+    resolve_coarse_marks,
+)
 from monai_ext.networks.fluid_net import FluidNet
 from monai_ext.precision import autocast
 
@@ -43,10 +48,11 @@ class _PatchObjective(nn.Module):
         chosen = graded.any(dim=1).nonzero()[:, 0]
         valid = graded[chosen][..., None, None]
         marks = _bscans(batch["lesions"])[chosen].where(valid, 0)
+        coarse = coarse_pixels(marks).nonzero()
         dice, cross_entropy = [], []
         for decoded in logits:
             classes = decoded.index_select(0, chosen)
-            reference = resolve_coarse_marks(marks, classes[:, 1:])
+            reference = resolve_coarse_marks(marks, coarse, classes[:, 1:])
             dice.append(lesion_dice_loss(classes.softmax(dim=1)[:, 1:], reference, valid))
             cross_entropy.append(partial_cross_entropy(classes, reference, valid))
         return {"dice": torch.stack(dice).sum(), "cross_entropy": torch.stack(cross_entropy).sum()}
