@@ -8,11 +8,6 @@ from hypothesis import settings
 settings.register_profile("seeded", derandomize=True, deadline=None)
 settings.load_profile("seeded")
 
-BROWSER_SWITCHES = (
-    "headless disable-gpu disable-quic no-first-run disable-background-networking "
-    "disable-component-update disable-sync window-size=1366,768"
-)
-
 
 @pytest.fixture(scope="session")
 def real_data():
@@ -31,18 +26,9 @@ def store(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def browser():
-    from selenium import webdriver
+    from tests.browsing import open_browser
 
-    chromium, driver = shutil.which("chromium"), shutil.which("chromedriver")
-    if not (chromium and driver):
+    if not (shutil.which("chromium") and shutil.which("chromedriver")):
         pytest.skip("needs chromium and chromedriver")
-    options = webdriver.ChromeOptions()
-    options.binary_location = chromium
-    for switch in BROWSER_SWITCHES.split():
-        options.add_argument(f"--{switch}")
-    if hasattr(os, "geteuid") and os.geteuid() == 0:
-        options.add_argument("--no-sandbox")
-    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
-    # With the driver's path given, Selenium neither downloads one nor reports usage.
-    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as session:
+    with open_browser() as session:
         yield session

@@ -65,7 +65,7 @@ def simulate_eye(
         eye: A right eye has its nasal side at the last A-scan.
         seed: Chooses the eye: its layers, tilt, curvature, lesions, contrast and noise.
 
-    Example:
+    Examples:
         >>> scan, annotation = simulate_eye(shape=(128, 96, 5), lesions=["IRF"], seed=3)
         >>> annotation.boundaries["ILM"].shape
         (96, 5)

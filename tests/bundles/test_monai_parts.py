@@ -14,6 +14,7 @@ from mlflow import MlflowClient
 from monai.bundle import ConfigParser, create_workflow
 from monai.transforms import LoadImaged
 
+from monai_ext import segment_array
 from monai_ext.errors import InputError, raising_input_errors
 from monai_ext.geometry import Spacing
 from monai_ext.inference.bundles import build, copy_bundle, find_bundle, load_bundle, load_segmenter
@@ -56,10 +57,11 @@ def test_the_python_examples_agree_with_the_segmenter(path, expected, monkeypatc
     for example in re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL):
         exec(example, names)
     assert sys.excepthook is hook
-    np.testing.assert_allclose(names["rows"], expected.rows, atol=0.01)
+    from_array = segment_array(read_scan(path).image, (7.74, 23.4, 120), "R")
+    np.testing.assert_allclose(from_array.segmentation.rows, expected.rows, atol=0.01)
     np.testing.assert_array_equal(names["boundaries"], expected.rows)
     np.testing.assert_array_equal(lesions_in(names["labels"][0], expected.scheme), expected.lesions)
-    assert 200 < np.nanmean(names["thickness_um"]) < 600
+    assert 200 < from_array.measurements.mean_thickness_um["ILM to BM"] < 600
     assert names["spacing"] == pytest.approx((7.74, 23.4, 120))
     assert names["working"].shape == (1, 400, 132, 3)
     assert all(
