@@ -1,12 +1,11 @@
 """The differentiable topology engine: ordering, boundaries to masks, lesion confinement.
 
 Boundaries are ``(N, S, W)`` and masks ``(N, C, H, W)``. A pixel lies below a boundary when its
-centre is at or below it. `layer_map` and `confine_lesion_map` apply the same rule to label maps.
+centre is at or below it. The functions of `layer_maps` apply the same rule to label maps.
 """
 
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -83,34 +82,3 @@ class TopologyEngine(nn.Module):
         regions = torch.cat([1 - below[:, :1], below[:, :-1] - below[:, 1:], below[:, -1:]], dim=1)
         lesion_free = regions * (1 - confined.sum(dim=1, keepdim=True))
         return Topology(ordered, confined, torch.cat([lesion_free, confined], dim=1))
-
-
-def layer_map(rows: np.ndarray, height: int) -> np.ndarray:
-    """Rasterise ordered boundaries ``(S, W, D)`` as ``(H, W, D)`` uint8, 0 outside the retina."""
-    count, width, depth = rows.shape
-    first_rows = np.ceil(rows).clip(0, height).astype(np.intp)
-    steps = np.zeros((depth, height + 1, width), dtype=np.int8)
-    columns, bscans = np.ogrid[:width, :depth]
-    for index, first_row in enumerate(first_rows, start=1):
-        steps[bscans, first_row, columns] += 1 if index < count else 1 - count
-    labels = torch.from_numpy(steps[:, :height]).cumsum(dim=1, dtype=torch.int8)
-    return labels.numpy().view(np.uint8).transpose(1, 2, 0)
-
-
-def voxels_in_region(mask: np.ndarray, rows: np.ndarray, region: tuple[int, int]) -> np.ndarray:
-    """For each voxel of `mask` ``(H, W, D)``, whether it is between two of `rows` ``(S, W, D)``."""
-    by_bscan = mask.transpose(2, 0, 1)
-    bscan, row, column = np.unravel_index(np.flatnonzero(by_bscan), by_bscan.shape)
-    top, bottom = (rows[index, column, bscan] for index in region)
-    return (top <= row) & (row < bottom)
-
-
-def confine_lesion_map(lesions: np.ndarray, rows: np.ndarray, scheme: LabelScheme) -> np.ndarray:
-    """Clear the voxels of a label map ``(H, W, D)`` that lie outside their class's region."""
-    confined = lesions.transpose(2, 0, 1).copy()
-    bscan, row, column = np.unravel_index(np.flatnonzero(confined != 0), confined.shape)
-    regions = np.array(scheme.lesion_regions, dtype=np.intp).reshape(-1, 2)
-    top, bottom = regions[confined[bscan, row, column] - 1].T
-    outside = (row < rows[top, column, bscan]) | (row >= rows[bottom, column, bscan])
-    confined[bscan[outside], row[outside], column[outside]] = 0
-    return confined.transpose(1, 2, 0)

@@ -3,8 +3,9 @@ import pytest
 import torch
 
 from monai_ext.errors import InputError
+from monai_ext.layer_maps import confine_lesion_map, layer_map
 from monai_ext.schemes import DUKE_BOUNDARIES, LabelScheme
-from monai_ext.topology import TopologyEngine, confine_lesion_map, layer_map, order_boundaries
+from monai_ext.topology import TopologyEngine, order_boundaries
 from monai_ext.transforms.topology import CorrectTopology, CorrectTopologyd
 
 SCHEME = LabelScheme(DUKE_BOUNDARIES, {"IRF": ("ILM", "IS/OS"), "PED": ("IB-RPE", "BM")})

@@ -17,6 +17,7 @@ class PixelClassifier(nn.Module):
         self, *, scheme: LabelScheme, channels: Sequence[int], residual_units: int
     ) -> None:
         super().__init__()
+        self.scheme = scheme
         self.outputs = [len(scheme.boundaries) + 1, 1 + len(scheme.lesions)]
         strides = [2] * (len(channels) - 1)
         self.multiple = 2 ** len(strides)

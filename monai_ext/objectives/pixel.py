@@ -1,12 +1,11 @@
 """Supervised Dice and cross-entropy for `PixelClassifier`, on batches from `BScanBatches`."""
 
-from collections.abc import Mapping
-
 import numpy as np
-from skimage.color import label2rgb
+import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from monai_ext.inference.pixel_inferer import extract_boundaries
 from monai_ext.losses.boundary import masked_mean
 from monai_ext.losses.lesion import (
     coarse_pixels,
@@ -16,10 +15,10 @@ from monai_ext.losses.lesion import (
     resolve_coarse_marks,
 )
 from monai_ext.networks.pixel_classifier import PixelClassifier
+from monai_ext.objectives.batch_labels import Batch
+from monai_ext.objectives.previews import Strip, draw_preview
 from monai_ext.precision import autocast
 from monai_ext.topology import depth_below
-
-Batch = Mapping[str, Tensor]
 
 
 class PixelObjective(nn.Module):
@@ -52,9 +51,13 @@ class PixelObjective(nn.Module):
         }
 
     def preview(self, batch: Batch) -> dict[str, np.ndarray]:
-        """The batch side by side with its layers coloured."""
-        labels = self._logits(batch["image"])[0].argmax(dim=1)
-        layers, grey = (
-            np.hstack(list(part.cpu().numpy())) for part in (labels, batch["image"][:, 0])
-        )
-        return {"overlay": label2rgb(layers, grey, bg_label=0).clip(0, 1)}
+        """The batch's labels over its prediction."""
+        image, scheme = batch["image"], self.network.scheme
+        regions, lesions = self._logits(image)
+        layers = regions.argmax(dim=1).cpu().numpy()
+        rows = np.stack([extract_boundaries(one, len(scheme.boundaries))[0] for one in layers])
+        strips = {
+            "Reference, where graded": Strip(image, batch["lesions"], batch["rows"]),
+            "Prediction": Strip(image, lesions.softmax(dim=1)[:, 1:], torch.from_numpy(rows)),
+        }
+        return {"overlay": draw_preview(strips, scheme)}

@@ -1,16 +1,15 @@
 """SD-RetinaNet's loss terms for a batch that mixes full, partial and no labels."""
 
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
 
 import numpy as np
 import torch
-from skimage.color import label2rgb
 from torch import Tensor, nn
 from torch.nn import functional
 
 from monai_ext.data.prepared import PreparedCase
 from monai_ext.geometry import rescale_coordinates
+from monai_ext.losses.aligned_triplets import Anchor, ColumnWarp, anchor_distance
 from monai_ext.losses.boundary import boundary_kl_loss, limits_loss, position_loss
 from monai_ext.losses.disentanglement import (
     anatomy_triplet_loss,
@@ -18,13 +17,11 @@ from monai_ext.losses.disentanglement import (
     style_kl_loss,
     style_triplet_loss,
 )
-from monai_ext.losses.lesion import (
-    coarse_pixels,
-    known_pixels,
-    lesion_dice_loss,
-    partial_cross_entropy,
-    resolve_coarse_marks,
-    uncut_columns,
+from monai_ext.losses.lesion import lesion_dice_loss, partial_cross_entropy, resolve_coarse_marks
+from monai_ext.losses.measured_style import (
+    MeasuredStyle,
+    measure_style,
+    measured_reconstruction_loss,
 )
 from monai_ext.losses.priors import (
     curvature_limits,
@@ -32,56 +29,18 @@ from monai_ext.losses.priors import (
     lesion_position_loss,
     order_loss,
 )
+from monai_ext.networks.decoding import locate_boundaries
 from monai_ext.networks.sd_retinanet import Anatomy, SDRetinaNet
 from monai_ext.networks.style import ImageDecoder, Style, StyleEncoder
+from monai_ext.objectives.batch_labels import Batch, Labels
+from monai_ext.objectives.previews import Strip, draw_preview
 from monai_ext.precision import autocast
 from monai_ext.schemes import LabelScheme
 from monai_ext.topology import Topology, order_boundaries
 
-Batch = Mapping[str, Tensor]
 DISENTANGLEMENT_TERMS = ("reconstruction", "style_kl", "triplet")
-
-
-class Labels(NamedTuple):
-    """What a batch's labels hold, found with the step's only wait for the device.
-
-    Attributes:
-        marks: ``(N, K, H, W)``, the lesions, 0 where they are not `valid`.
-        limits: ``(N, 2, S, W)``, where the boundary itself is not graded.
-        limited: ``(L,)``, which of the N·S boundaries have limits.
-        coarse: See `resolve_coarse_marks`.
-    """
-
-    marks: Tensor
-    valid: Tensor
-    limits: Tensor
-    limited: Tensor
-    coarse: Tensor
-    has_rows: bool
-    has_valid: bool
-    has_marks: bool
-
-    @classmethod
-    def of(cls, batch: Batch) -> "Labels":
-        valid = known_pixels(batch["lesions"], batch["graded"], batch["incomplete"])
-        valid &= batch["inside"]
-        marks = batch["lesions"].where(valid, 0)
-        uncut = uncut_columns(marks)
-        marks, valid = marks * uncut, valid & uncut
-        graded = batch["rows"].isfinite()
-        limits = batch["limits"].where(~graded[:, None], torch.nan)
-        limited, coarse = limits.isfinite().any(dim=(1, 3)).flatten(), coarse_pixels(marks)
-        found = limited.sum(), coarse.count_nonzero(), graded.any(), valid.any(), marks.sum() > 0
-        lines, pixels, *present = torch.stack(found).tolist()
-        indices = _indices(limited, lines)[:, 0], _indices(coarse, pixels)
-        return cls(marks, valid, limits, *indices, *map(bool, present))
-
-
-def _indices(mask: Tensor, count: int) -> Tensor:
-    """`Tensor.nonzero`, which need not wait for the device since the count is known."""
-    if count:
-        return mask.nonzero_static(size=count)
-    return mask.new_zeros(0, mask.ndim, dtype=torch.long)
+# An anchor's boundary counts where its standard deviation is under this many rows.
+SURE_ROWS = 2.5
 
 
 class SDObjective(nn.Module):
@@ -97,6 +56,8 @@ class SDObjective(nn.Module):
         lesions_may_bend: Exempt columns near graded lesions from the curvature limits, as is needed
             when the limits come from healthy eyes.
         reconstruction_stride: Style and reconstruction work on this coarser grid (rows, columns).
+        learned_style: Use the paper's style encoder, decoder and triplets. Otherwise the style is
+            each region's measured brightness, and the triplets' views are aligned and compared.
     """
 
     curvature_limits: Tensor
@@ -118,10 +79,12 @@ class SDObjective(nn.Module):
         lesions_may_bend: bool = False,
         style_dimensions: int = 15,
         reconstruction_stride: Sequence[int] = (1, 1),
+        learned_style: bool = True,
         amp: bool = True,
     ) -> None:
         super().__init__()
         self.network = network
+        self.scheme = scheme
         factors = len(scheme.boundaries) + 1 + len(scheme.lesions)
         self.style_encoder = StyleEncoder(factors=factors, dimensions=style_dimensions)
         self.decoder = ImageDecoder(factors=factors, dimensions=style_dimensions)
@@ -129,7 +92,6 @@ class SDObjective(nn.Module):
         limits = curvature_limits((case.rows for case in cases), curvature_span)
         self.register_buffer("curvature_limits", limits)
         self.wanted = {term for term, scale in scales.items() if scale}
-        self.reconstructs = not self.wanted.isdisjoint(DISENTANGLEMENT_TERMS)
         self.confine_lesions = confine_lesions
         self.dice_smoothing = dice_smoothing
         weights = torch.tensor([(dice_weights or {}).get(name, 1.0) for name in scheme.lesions])
@@ -139,11 +101,20 @@ class SDObjective(nn.Module):
         self.curvature_span = curvature_span
         self.lesions_may_bend = lesions_may_bend
         self.stride = tuple(reconstruction_stride)
+        self.learned_style = learned_style
         self.amp = amp
 
     def forward(self, batch: Batch) -> dict[str, Tensor]:
         labels = Labels.of(batch)
-        anatomy = self._anatomy(batch["image"])
+        if "triplet" in self.wanted and "restyled_image" in batch and not self.learned_style:
+            anatomy, triplet = self._aligned_triplet(batch, labels)
+            batch, terms = {**batch, "image": batch["restyled_image"]}, {"triplet": triplet}
+        else:
+            anatomy, terms = self._anatomy(batch["image"]), {}
+        if self.learned_style and not self.wanted.isdisjoint(DISENTANGLEMENT_TERMS):
+            terms = self._learned_style_terms(batch, anatomy)
+        elif "reconstruction" in self.wanted:
+            terms["reconstruction"] = measured_reconstruction_loss(*self._measure(batch, anatomy))
         rows, ordered = batch["rows"], order_boundaries(anatomy.rows)
         regions = self.network.engine.regions(rows.where(rows.isfinite(), ordered.detach()))
         logits = anatomy.lesion_logits[:, 1:]
@@ -153,7 +124,7 @@ class SDObjective(nn.Module):
             **self._boundary_terms(rows, labels, anatomy, ordered),
             **self._lesion_terms(labels, anatomy, ordered),
             **self._prior_terms(batch, labels, anatomy, ordered),
-            **(self._disentanglement_terms(batch, anatomy) if self.reconstructs else {}),
+            **terms,
         }
 
     def _anatomy(self, image: Tensor) -> Anatomy:
@@ -216,11 +187,41 @@ class SDObjective(nn.Module):
             terms["lesion_position"] = lesion_position_loss(lesions, *regions, inside)
         return terms
 
-    def _disentanglement_terms(self, batch: Batch, anatomy: Anatomy) -> dict[str, Tensor]:
+    def _aligned_triplet(self, batch: Batch, labels: Labels) -> tuple[Anatomy, Tensor]:
+        """The restyled view's anatomy, on which the other terms act, and the triplet loss."""
+        anchor, restyled = self._anchor(batch, labels), batch["restyled_image"]
+        warp = ColumnWarp.random(restyled)
+        both = self._anatomy(torch.cat([restyled, warp.pixels(restyled)]))
+        views = [Anatomy(*parts) for parts in zip(*(part.chunk(2) for part in both), strict=True)]
+        distances = [
+            anchor_distance(aim, v.log_probabilities, v.rows, v.lesion_logits, sigma=self.sigma)
+            for aim, v in zip((anchor, warp.anchor(anchor)), views, strict=True)
+        ]
+        return views[0], distances[0] + distances[1]
+
+    @torch.no_grad()
+    def _anchor(self, batch: Batch, labels: Labels) -> Anchor:
+        """The original view's prediction, where it is sure and no label says otherwise."""
+        anatomy = self._anatomy(batch["image"])
+        rows, spread = locate_boundaries(anatomy.log_probabilities)
+        nearest = rows.round().clamp(0, batch["image"].shape[2] - 1).long()
+        asked = (
+            (spread < SURE_ROWS) & batch["rows"].isnan() & batch["inside"][:, 0].gather(1, nearest)
+        )
+        asked &= ~((rows < labels.limits[:, 0]) | (rows > labels.limits[:, 1]))
+        ungraded = batch["inside"] & ~labels.valid.any(dim=1, keepdim=True)
+        return Anchor(rows.where(asked, torch.nan), anatomy.lesion_logits.softmax(dim=1) * ungraded)
+
+    def _measure(self, batch: Batch, anatomy: Anatomy) -> tuple[Tensor, Topology, MeasuredStyle]:
+        image, topology = self._factorise(batch["image"], anatomy)
+        fluid = self.scheme.planes_in("fluid")
+        return image, topology, measure_style(image, topology, self._inside(batch), fluid=fluid)
+
+    def _learned_style_terms(self, batch: Batch, anatomy: Anatomy) -> dict[str, Tensor]:
         image, topology, style = self._encode(batch["image"], anatomy)
         # Neither the vitreous nor the choroid.
         outside = (topology.factors[:, 0] + topology.factors[:, anatomy.rows.shape[1]])[:, None] > 0
-        retina = ~outside & (functional.avg_pool2d(batch["inside"].float(), self.stride) == 1)
+        retina = ~outside & self._inside(batch)
         reconstruction = self._decode(topology, style.sample())
         terms = {
             "reconstruction": reconstruction_loss(reconstruction, image, retina),
@@ -236,12 +237,18 @@ class SDObjective(nn.Module):
             ) + anatomy_triplet_loss(topology, affine, restyled)
         return terms
 
-    def _encode(self, image: Tensor, anatomy: Anatomy) -> tuple[Tensor, Topology, Style]:
-        """The image, its spatial factors and its style, on the reconstruction's grid."""
+    def _inside(self, batch: Batch) -> Tensor:
+        return functional.avg_pool2d(batch["inside"].float(), self.stride) == 1
+
+    def _factorise(self, image: Tensor, anatomy: Anatomy) -> tuple[Tensor, Topology]:
+        """The image and its spatial factors, on the reconstruction's grid."""
         rows = functional.avg_pool1d(anatomy.rows, self.stride[1])
         pooled = functional.avg_pool2d(torch.cat([image, anatomy.lesions], dim=1), self.stride)
         image, lesions = pooled[:, :1], pooled[:, 1:]
-        topology = self.network.engine(rescale_coordinates(rows, 1 / self.stride[0]), lesions)
+        return image, self.network.engine(rescale_coordinates(rows, 1 / self.stride[0]), lesions)
+
+    def _encode(self, image: Tensor, anatomy: Anatomy) -> tuple[Tensor, Topology, Style]:
+        image, topology = self._factorise(image, anatomy)
         # In float32: on CPUs, a strided bfloat16 convolution over one column has wrong gradients.
         return image, topology, self.style_encoder(image, topology.factors)
 
@@ -249,22 +256,32 @@ class SDObjective(nn.Module):
         with autocast(style.device, enabled=self.amp):
             return self.decoder(topology.factors, style)
 
+    def _repaint(self, batch: Batch, anatomy: Anatomy) -> tuple[Tensor, Tensor]:
+        """The style factors, and the B-scans as they paint them."""
+        if self.learned_style:
+            _, topology, style = self._encode(batch["image"], anatomy)
+            return style.mean, self._decode(topology, style.mean)
+        _, topology, measured = self._measure(batch, anatomy)
+        return measured.levels.flatten(1), measured.paint(topology.factors)
+
     def style(self, image: Tensor) -> Tensor:
-        """The mean style factors ``(N, dimensions)`` of B-scans ``(N, 1, H, W)``."""
-        return self._encode(image, self._anatomy(image))[2].mean
+        """The style factors ``(N, dimensions)`` of B-scans ``(N, 1, H, W)``."""
+        batch = {"image": image, "inside": torch.ones_like(image, dtype=torch.bool)}
+        return self._repaint(batch, self._anatomy(image))[0]
 
     def preview(self, batch: Batch) -> dict[str, np.ndarray]:
-        """The batch side by side with its layers and lesions coloured, and as reconstructed."""
+        """The batch's labels over its prediction, and its reconstruction if that is trained."""
         image = batch["image"]
         anatomy = self._anatomy(image)
-        labels = self.network.engine(anatomy.rows, anatomy.lesions).factors.argmax(dim=1)
-        _, topology, style = self._encode(image, anatomy)
-        painted = functional.interpolate(self._decode(topology, style.mean), image.shape[2:])
-        grey, labels_row, painted_row = (
-            np.hstack(list(pictures.cpu().numpy()))
-            for pictures in (image[:, 0], labels, painted[:, 0])
-        )
-        return {
-            "overlay": label2rgb(labels_row, grey, bg_label=0).clip(0, 1),
-            "reconstruction": np.dstack([np.vstack([grey, painted_row])] * 3),
+        topology = self.network.engine(anatomy.rows, anatomy.lesions)
+        lesions = topology.lesions if self.confine_lesions else anatomy.lesions
+        pictures = {
+            "overlay": {
+                "Reference, where graded": Strip(image, batch["lesions"], batch["rows"]),
+                "Prediction": Strip(image, lesions, topology.rows),
+            }
         }
+        if "reconstruction" in self.wanted:
+            painted = functional.interpolate(self._repaint(batch, anatomy)[1], image.shape[2:])
+            pictures["reconstruction"] = {"B-scan": Strip(image), "Reconstruction": Strip(painted)}
+        return {name: draw_preview(strips, self.scheme) for name, strips in pictures.items()}

@@ -13,9 +13,9 @@ from monai_ext.errors import InputError
 from monai_ext.geometry import Spacing
 from monai_ext.io.boundary_files import read_boundaries
 from monai_ext.io.label_maps import write_label_map
+from monai_ext.layer_maps import layer_map
 from monai_ext.schemes import BOUNDARY_NAMES, DUKE_BOUNDARIES, HCMS_BOUNDARIES, LabelScheme
 from monai_ext.simulator.eye import simulate_eye
-from monai_ext.topology import layer_map
 
 SCHEME = LabelScheme(["ILM", "BM"], {"fluid": ["ILM", "BM"]})
 SCAN, TRUTH = simulate_eye(shape=(96, 40, 3), spacing=Spacing(7.0, 20.0, 200.0))

@@ -15,12 +15,14 @@ UNSUPERVISED = {"order", "curvature", "lesion_position", "reconstruction", "styl
 SCALES = dict.fromkeys(SUPERVISED | UNSUPERVISED | {"triplet"}, 1)
 
 
-def make_objective(scheme, folder):
+def make_objective(scheme, folder, scales=SCALES, **options):
     torch.manual_seed(0)
     cases = simulated_cases(1, shape=(64, 48, 1), spacing_um=(30, 125, 250))
     prepared = prepare_cases(cases, scheme=scheme, spacing_um=(30, 125), cache_dir=folder)
     network = SDRetinaNet(backbone=CompactUNet(channels=(8, 8), depths=(0, 1)), scheme=scheme)
-    return SDObjective(network=network, scheme=scheme, cases=prepared, scales=SCALES, amp=False)
+    return SDObjective(
+        network=network, scheme=scheme, cases=prepared, scales=scales, amp=False, **options
+    )
 
 
 def mixed_batch():
@@ -48,7 +50,8 @@ def terms_and_gradient(objective, batch):
     objective.zero_grad()
     terms = objective(batch)
     sum(terms.values()).backward()
-    return terms, torch.cat([parameter.grad.flatten() for parameter in objective.parameters()])
+    gradients = [parameter.grad for parameter in objective.parameters()]
+    return terms, torch.cat([gradient.flatten() for gradient in gradients if gradient is not None])
 
 
 @pytest.mark.parametrize("filler", [0.0, 1.0, torch.nan])
@@ -64,12 +67,16 @@ def test_ungraded_and_padded_labels_change_no_loss_or_gradient(tmp_path, filler)
     assert changed_gradient.equal(gradient)
 
 
-def test_unlabelled_bscans_alone_train_both_heads(tmp_path):
-    objective, batch = make_objective(SCHEME, tmp_path), mixed_batch()
+@pytest.mark.parametrize("learned_style", [True, False])
+def test_unlabelled_bscans_alone_train_both_heads(tmp_path, learned_style):
+    objective, batch = make_objective(SCHEME, tmp_path, learned_style=learned_style), mixed_batch()
     batch["rows"][:], batch["limits"][:], batch["graded"][:] = torch.nan, torch.nan, False
     batch |= {"affine_image": batch["image"].flip(3), "restyled_image": batch["image"] ** 2}
-    terms, _ = terms_and_gradient(objective, batch)
-    assert set(terms) == UNSUPERVISED | {"triplet"}
+    terms, gradient = terms_and_gradient(objective, batch)
+    assert gradient.isfinite().all()
+    assert set(terms) | {"style_kl"} == UNSUPERVISED | {"triplet"}
+    assert ("style_kl" in terms) == learned_style
+    assert set(objective.eval().preview(batch)) == {"overlay", "reconstruction"}
     assert objective.network.boundary_head.output.weight.grad.any()
     assert objective.network.lesion_head.output.weight.grad.any()
 
@@ -80,3 +87,8 @@ def test_a_scheme_may_have_no_lesions(tmp_path):
     terms = make_objective(LabelScheme(BOUNDARIES), tmp_path)(batch)
     assert set(terms) == UNSUPERVISED | {"kl", "position", "limits"}
     assert all(term.isfinite() for term in terms.values())
+
+
+def test_terms_without_a_scale_are_left_out(tmp_path):
+    objective = make_objective(SCHEME, tmp_path, {"kl": 1, "dice": 2, "order": 0})
+    assert set(objective(mixed_batch())) == {"kl", "dice"}
