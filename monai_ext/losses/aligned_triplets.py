@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from monai_ext.losses.boundary import boundary_kl_loss, masked_mean, position_loss
+from monai_ext.losses.boundary import boundary_kl_loss, log_of, masked_mean, position_loss
 
 # The largest magnification either way, as a logarithm, and the largest moves at a crop's edge, as
 # shares of half its height.
@@ -81,14 +81,14 @@ def _centres(count: int, device: torch.device) -> Tensor:
 
 
 def anchor_distance(
-    anchor: Anchor, log_probabilities: Tensor, rows: Tensor, lesion_logits: Tensor, *, sigma: float
+    anchor: Anchor, probabilities: Tensor, rows: Tensor, classes: Tensor, *, sigma: float
 ) -> Tensor:
     """The supervised kinds of loss on a view's prediction, with the anchor as their reference."""
     asked = anchor.classes.sum(dim=1, keepdim=True)
-    classes = anchor.classes / asked.clamp(min=0.5)
-    lesions = functional.kl_div(lesion_logits.log_softmax(dim=1), classes, reduction="none")
+    aim = anchor.classes / asked.clamp(min=0.5)
+    divergence = (aim * (log_of(aim) - log_of(classes))).sum(dim=1, keepdim=True)
     return (
-        boundary_kl_loss(log_probabilities, anchor.rows, sigma=sigma)
+        boundary_kl_loss(probabilities, anchor.rows, sigma=sigma)
         + position_loss(rows, anchor.rows)
-        + LESION_WEIGHT * masked_mean(lesions.sum(dim=1, keepdim=True), asked > 0.5)
+        + LESION_WEIGHT * masked_mean(divergence, asked > 0.5)
     )

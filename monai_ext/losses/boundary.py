@@ -11,6 +11,12 @@ TARGET_REACH = 5
 LIMITS_DOUBT = 1e-3
 # The weight of a row's distance from the limits, which pulls where the probability no longer does.
 LIMITS_PULL = 0.1
+SMALLEST_PROBABILITY = 1e-30
+
+
+def log_of(probabilities: Tensor) -> Tensor:
+    """A finite logarithm. It spares the losses a second softmax of the whole prediction."""
+    return (probabilities + SMALLEST_PROBABILITY).log()
 
 
 def masked_mean(values: Tensor, valid: Tensor) -> Tensor:
@@ -29,11 +35,11 @@ def gaussian_targets(reference: Tensor, height: int, sigma: float) -> tuple[Tens
     return rows.clamp(0, height - 1), targets
 
 
-def boundary_kl_loss(log_probabilities: Tensor, reference: Tensor, *, sigma: float) -> Tensor:
+def boundary_kl_loss(probabilities: Tensor, reference: Tensor, *, sigma: float) -> Tensor:
     """KL divergence from a Gaussian around the reference to each column's distribution."""
     valid = reference.isfinite()
-    rows, targets = gaussian_targets(reference.where(valid, 0), log_probabilities.shape[2], sigma)
-    divergence = targets.xlogy(targets) - targets * log_probabilities.gather(2, rows)
+    rows, targets = gaussian_targets(reference.where(valid, 0), probabilities.shape[2], sigma)
+    divergence = targets.xlogy(targets) - targets * log_of(probabilities.gather(2, rows))
     return masked_mean(divergence.sum(dim=2), valid)
 
 

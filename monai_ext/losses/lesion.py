@@ -4,7 +4,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from monai_ext.losses.boundary import masked_mean
+from monai_ext.losses.boundary import log_of, masked_mean
 
 # Rows and columns around an incomplete mask's marks that count as graded.
 SURROUNDINGS = (6, 3)
@@ -106,10 +106,21 @@ def lesion_dice_loss(
 
 
 def partial_cross_entropy(logits: Tensor, reference: Tensor, valid: Tensor) -> Tensor:
-    """Cross-entropy in which the background and the ungraded classes count as one class."""
-    log_probabilities = logits.log_softmax(dim=1)
-    merged = functional.pad(~valid, (0, 0, 0, 0, 1, 0), value=True)
-    log_rest = log_probabilities.where(merged, -torch.inf).logsumexp(dim=1)
+    """`graded_cross_entropy` of logits ``(N, 1 + K, H, W)``, the background's first."""
+    background, lesions = logits.softmax(dim=1).split([1, reference.shape[1]], dim=1)
+    return graded_cross_entropy(background, lesions, reference, valid)
+
+
+def graded_cross_entropy(
+    background: Tensor, lesions: Tensor, reference: Tensor, valid: Tensor
+) -> Tensor:
+    """Cross-entropy in which the background and the ungraded classes count as one class.
+
+    Args:
+        background: ``(N, 1, H, W)`` probabilities, and `lesions` the other ``(N, K, H, W)``.
+        reference: As `lesions`, and 0 where it is not `valid`.
+    """
+    merged = background[:, 0] + lesions.masked_fill(valid, 0).sum(dim=1)
     rest = (1 - reference.sum(dim=1)).clamp(min=0)
-    likelihood = (reference * log_probabilities[:, 1:]).sum(dim=1) + rest * log_rest
+    likelihood = (reference * log_of(lesions)).sum(dim=1) + rest * log_of(merged)
     return masked_mean(-likelihood, valid.any(dim=1))

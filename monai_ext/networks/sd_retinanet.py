@@ -21,16 +21,16 @@ class Anatomy(NamedTuple):
     """The anatomy module's output before the topology engine, in float32.
 
     Attributes:
-        log_probabilities: ``(N, S, H, W)``, ln P: each boundary's distribution over the rows.
+        probabilities: ``(N, S, H, W)``, P: each boundary's distribution over the rows.
         rows: ``(N, S, W)``, p: its expectation.
-        lesions: ``(N, K, H, W)``, ℓ: lesion probabilities, without the background's.
-        lesion_logits: ``(N, 1 + K, H, W)``, the background's first.
+        background: ``(N, 1, H, W)``, the probability of no lesion.
+        lesions: ``(N, K, H, W)``, ℓ: that of each lesion class.
     """
 
-    log_probabilities: Tensor
+    probabilities: Tensor
     rows: Tensor
+    background: Tensor
     lesions: Tensor
-    lesion_logits: Tensor
 
 
 class SDRetinaNet(nn.Module):
@@ -85,10 +85,9 @@ class SDRetinaNet(nn.Module):
     def anatomy(self, image: Tensor) -> Anatomy:
         """The unconstrained prediction, on which most losses act."""
         boundary_logits, lesion_logits = self.logits(image)
-        log_probabilities = boundary_logits.log_softmax(dim=2)
-        lesions = lesion_logits.softmax(dim=1)[:, 1:]
-        rows = expected_rows(log_probabilities.exp())
-        return Anatomy(log_probabilities, rows, lesions, lesion_logits)
+        probabilities = boundary_logits.softmax(dim=2)
+        classes = lesion_logits.softmax(dim=1).split([1, lesion_logits.shape[1] - 1], dim=1)
+        return Anatomy(probabilities, expected_rows(probabilities), *classes)
 
     def forward(self, image: Tensor) -> Tensor:
         """The binary spatial factors ``(N, S + 1 + K, H, W)``; see `Topology`."""

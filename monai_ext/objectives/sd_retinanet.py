@@ -10,14 +10,14 @@ from torch.nn import functional
 from monai_ext.data.prepared import PreparedCase
 from monai_ext.geometry import rescale_coordinates
 from monai_ext.losses.aligned_triplets import Anchor, ColumnWarp, anchor_distance
-from monai_ext.losses.boundary import boundary_kl_loss, limits_loss, position_loss
+from monai_ext.losses.boundary import boundary_kl_loss, limits_loss, log_of, position_loss
 from monai_ext.losses.disentanglement import (
     anatomy_triplet_loss,
     reconstruction_loss,
     style_kl_loss,
     style_triplet_loss,
 )
-from monai_ext.losses.lesion import lesion_dice_loss, partial_cross_entropy, resolve_coarse_marks
+from monai_ext.losses.lesion import graded_cross_entropy, lesion_dice_loss, resolve_coarse_marks
 from monai_ext.losses.measured_style import (
     MeasuredStyle,
     measure_style,
@@ -29,7 +29,7 @@ from monai_ext.losses.priors import (
     lesion_position_loss,
     order_loss,
 )
-from monai_ext.networks.decoding import locate_boundaries
+from monai_ext.networks.decoding import lean_on_sure_columns, locate_in_columns
 from monai_ext.networks.sd_retinanet import Anatomy, SDRetinaNet
 from monai_ext.networks.style import ImageDecoder, Style, StyleEncoder
 from monai_ext.objectives.batch_labels import Batch, Labels
@@ -117,9 +117,10 @@ class SDObjective(nn.Module):
             terms["reconstruction"] = measured_reconstruction_loss(*self._measure(batch, anatomy))
         rows, ordered = batch["rows"], order_boundaries(anatomy.rows)
         regions = self.network.engine.regions(rows.where(rows.isfinite(), ordered.detach()))
-        logits = anatomy.lesion_logits[:, 1:]
-        marks = resolve_coarse_marks(labels.marks, labels.coarse, logits, regions)
-        labels = labels._replace(marks=marks)
+        if len(labels.coarse):
+            logits = log_of(anatomy.lesions.detach())
+            marks = resolve_coarse_marks(labels.marks, labels.coarse, logits, regions)
+            labels = labels._replace(marks=marks)
         return {
             **self._boundary_terms(rows, labels, anatomy, ordered),
             **self._lesion_terms(labels, anatomy, ordered),
@@ -136,23 +137,25 @@ class SDObjective(nn.Module):
     ) -> dict[str, Tensor]:
         terms = {}
         if "kl" in self.wanted and labels.has_rows:
-            terms["kl"] = boundary_kl_loss(anatomy.log_probabilities, rows, sigma=self.sigma)
+            terms["kl"] = boundary_kl_loss(anatomy.probabilities, rows, sigma=self.sigma)
         if "position" in self.wanted and labels.has_rows:
             terms["position"] = position_loss(ordered, rows, squared=self.squared_position)
         if "limits" in self.wanted and len(labels.limited):
-            log_probabilities, expected, limits = (
+            probabilities, expected, limits = (
                 part.flatten(0, 1).index_select(0, labels.limited)
-                for part in (anatomy.log_probabilities, anatomy.rows, labels.limits.transpose(1, 2))
+                for part in (anatomy.probabilities, anatomy.rows, labels.limits.transpose(1, 2))
             )
             terms["limits"] = limits_loss(
-                log_probabilities.exp()[:, None], expected[:, None], limits[:, :, None]
+                probabilities[:, None], expected[:, None], limits[:, :, None]
             )
         return terms
 
     def _lesion_terms(self, labels: Labels, anatomy: Anatomy, ordered: Tensor) -> dict[str, Tensor]:
         terms, marks, valid = {}, labels.marks, labels.valid
         if "cross_entropy" in self.wanted and labels.has_valid:
-            terms["cross_entropy"] = partial_cross_entropy(anatomy.lesion_logits, marks, valid)
+            terms["cross_entropy"] = graded_cross_entropy(
+                anatomy.background, anatomy.lesions, marks, valid
+            )
         if "dice" in self.wanted and labels.has_marks:
             # Confined lesions alone give the head no gradient outside a misplaced region.
             views = [anatomy.lesions]
@@ -194,7 +197,7 @@ class SDObjective(nn.Module):
         both = self._anatomy(torch.cat([restyled, warp.pixels(restyled)]))
         views = [Anatomy(*parts) for parts in zip(*(part.chunk(2) for part in both), strict=True)]
         distances = [
-            anchor_distance(aim, v.log_probabilities, v.rows, v.lesion_logits, sigma=self.sigma)
+            anchor_distance(aim, v.probabilities, v.rows, _classes(v), sigma=self.sigma)
             for aim, v in zip((anchor, warp.anchor(anchor)), views, strict=True)
         ]
         return views[0], distances[0] + distances[1]
@@ -203,14 +206,15 @@ class SDObjective(nn.Module):
     def _anchor(self, batch: Batch, labels: Labels) -> Anchor:
         """The original view's prediction, where it is sure and no label says otherwise."""
         anatomy = self._anatomy(batch["image"])
-        rows, spread = locate_boundaries(anatomy.log_probabilities)
+        rows, spread = locate_in_columns(anatomy.probabilities)
+        rows = lean_on_sure_columns(rows, spread)
         nearest = rows.round().clamp(0, batch["image"].shape[2] - 1).long()
         asked = (
             (spread < SURE_ROWS) & batch["rows"].isnan() & batch["inside"][:, 0].gather(1, nearest)
         )
         asked &= ~((rows < labels.limits[:, 0]) | (rows > labels.limits[:, 1]))
         ungraded = batch["inside"] & ~labels.valid.any(dim=1, keepdim=True)
-        return Anchor(rows.where(asked, torch.nan), anatomy.lesion_logits.softmax(dim=1) * ungraded)
+        return Anchor(rows.where(asked, torch.nan), _classes(anatomy) * ungraded)
 
     def _measure(self, batch: Batch, anatomy: Anatomy) -> tuple[Tensor, Topology, MeasuredStyle]:
         image, topology = self._factorise(batch["image"], anatomy)
@@ -285,3 +289,7 @@ class SDObjective(nn.Module):
             painted = functional.interpolate(self._repaint(batch, anatomy)[1], image.shape[2:])
             pictures["reconstruction"] = {"B-scan": Strip(image), "Reconstruction": Strip(painted)}
         return {name: draw_preview(strips, self.scheme) for name, strips in pictures.items()}
+
+
+def _classes(anatomy: Anatomy) -> Tensor:
+    return torch.cat([anatomy.background, anatomy.lesions], dim=1)

@@ -63,8 +63,8 @@ def test_gaussian_targets_are_centred_distributions_with_no_divergence_from_them
     torch.testing.assert_close(targets.sum(dim=2), torch.ones_like(reference))
     assert ((rows * targets).sum(dim=2) - reference).abs().max() < 0.03
     logits = -2 * (torch.arange(30)[:, None] - reference[:, :, None]) ** 2
-    assert boundary_kl_loss(logits.log_softmax(dim=2), reference, sigma=0.5).abs() < 1e-5
-    assert boundary_kl_loss(logits.log_softmax(dim=2), reference + 1, sigma=0.5) > 1
+    assert boundary_kl_loss(logits.softmax(dim=2), reference, sigma=0.5).abs() < 1e-5
+    assert boundary_kl_loss(logits.softmax(dim=2), reference + 1, sigma=0.5) > 1
 
 
 def test_position_loss_averages_graded_columns():

@@ -75,7 +75,9 @@ def test_a_view_is_pulled_to_its_anchor_only_where_that_asks():
     anchor = Anchor(ROWS.clone(), torch.cat([1 - CYST, CYST], dim=1))
     anchor.rows[..., 30:], anchor.classes[..., 30:] = torch.nan, 0
     rows = expected_rows(logits.softmax(dim=2))
-    anchor_distance(anchor, logits.log_softmax(dim=2), rows, lesion_logits, sigma=1).backward()
+    anchor_distance(
+        anchor, logits.softmax(dim=2), rows, lesion_logits.softmax(dim=1), sigma=1
+    ).backward()
     stepped = expected_rows((logits - 100 * logits.grad).softmax(dim=2))
     assert (stepped < rows)[..., :30].all()
     assert (lesion_logits.grad[:, 1:] < 0).equal(CYST == 1)
