@@ -5,6 +5,7 @@ Nothing heavy is imported until a command runs, so that ``--help`` and usage err
 
 import argparse
 import gc
+import io
 import json
 import math
 import os
@@ -25,6 +26,8 @@ EXIT_FAILED, EXIT_INTERRUPTED = 1, 130
 
 def main(argv: Sequence[str] | None = None) -> int:
     """Run a command and return its exit status."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Its encoding may lack µ, or a name's letters.
+        sys.stdout.reconfigure(errors="backslashreplace")
     parser = build_parser()
     options = vars(parser.parse_args(argv))
     if options.get("spacing_um") and len(options["spacing_um"]) not in (2, 3):

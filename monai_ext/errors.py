@@ -1,15 +1,19 @@
 """Errors that users can fix, and their one-line presentation."""
 
 import sys
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from types import TracebackType
+from uuid import uuid4
 
 
 class InputError(ValueError):
     """A file, option or configuration is unusable. The message names it and the cause."""
+
+
+class FileInUseError(InputError):
+    """Windows will not replace a file while a program, such as Excel, has it open."""
 
 
 def find_input_error(error: BaseException | None) -> InputError | None:
@@ -33,7 +37,9 @@ def writing_to(output_dir: Path) -> Iterator[None]:
     """Create and try out an output folder, and put any later failure to write in one line."""
     try:
         output_dir.mkdir(parents=True, exist_ok=True)
-        tempfile.TemporaryFile(dir=output_dir).close()
+        # Not with tempfile, which on Windows tries for ever where it may not write.
+        (trial := output_dir / f".retinaseg-{uuid4().hex[:8]}").touch()
+        trial.unlink()
         yield
     except OSError as error:
         raise InputError(

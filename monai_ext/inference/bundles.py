@@ -32,13 +32,21 @@ __all__ = [
     "load_workflow",
 ]
 
+RUN_MARKS = ("run.json", "checkpoint.pt")
+MODEL_PARTS = ("configs/**/*", "models/model.pt", "scripts/**/*", "docs/**/*", "LICENSE")
+
 
 def copy_bundle(bundle: str | Path, output_dir: str | Path) -> Path:
-    """Copy a bundle to a new folder, where its configs are today's and can be edited and run."""
+    """Copy a bundle to a new folder, where its configs are today's and can be edited and run.
+
+    Of a training run only the model is copied, since the rest holds scans and their names.
+    """
     source = find_bundle(bundle)
+    is_run = any((source / name).is_file() for name in RUN_MARKS)
+    files = [path for part in (MODEL_PARTS if is_run else ["**/*"]) for path in source.glob(part)]
     with new_folder(folder := Path(output_dir)) as partial:
         # Not copytree, which buries the cause of a failure and copies read-only modes.
-        for file in [path for path in source.rglob("*") if path.is_file()]:
+        for file in filter(Path.is_file, files):
             (copy := partial / file.relative_to(source)).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, copy)
         if is_from_earlier_version(source):

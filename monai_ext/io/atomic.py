@@ -2,19 +2,44 @@
 
 import logging
 import shutil
+import sys
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from itertools import count
 from pathlib import Path
-from tempfile import mkdtemp
+from uuid import uuid4
 
 from filelock import FileLock
 
-from monai_ext.errors import InputError, writing_to
+from monai_ext.errors import FileInUseError, InputError, writing_to
 
 logger = logging.getLogger(__name__)
 
 PREFIX, SUFFIX = ".retinaseg-", ".partial"
+# On Windows, virus scanners and indexers hold new files open for a moment.
+RETRY_PAUSES_S = (0.02, 0.1, 0.3, 1.0) if sys.platform == "win32" else ()
+
+
+def move(source: Path, target: Path) -> Path:
+    """Rename a file or folder in one step, replacing any file at `target`.
+
+    Raises:
+        FileInUseError: If another program keeps either of them open, on Windows.
+    """
+    for pause in RETRY_PAUSES_S:
+        with suppress(PermissionError):
+            return source.replace(target)
+        time.sleep(pause)
+    try:
+        return source.replace(target)
+    except PermissionError as error:
+        if not RETRY_PAUSES_S:
+            raise
+        raise FileInUseError(
+            f"{target if target.exists() else source}: it is open in another program, or "
+            "read-only; close it and repeat the command"
+        ) from error
 
 
 @contextmanager
@@ -25,7 +50,8 @@ def staging(path: Path) -> Iterator[Path]:
     tell what a killed writer left from what a living one is working on, and removes it.
     """
     remove_abandoned(path.parent)
-    scratch = Path(mkdtemp(SUFFIX, PREFIX, path.parent))
+    # Not mkdtemp: on Windows, what was made inside would stay closed to other users.
+    (scratch := path.parent / f"{PREFIX}{uuid4().hex[:8]}{SUFFIX}").mkdir()
     try:
         with FileLock(scratch / "lock"):
             (staged := scratch / "locked" / "staged").mkdir(parents=True)
@@ -49,7 +75,7 @@ def replacing(path: Path) -> Iterator[Path]:
     """A hidden file of the same name to write, which replaces `path` if nothing fails."""
     with staging(path) as staged:
         yield staged / path.name
-        (staged / path.name).replace(path)
+        move(staged / path.name, path)
 
 
 @contextmanager
@@ -60,18 +86,18 @@ def new_folder(path: Path) -> Iterator[Path]:
     with writing_to(path), staging(path / "content") as staged:
         yield staged
         for entry in staged.iterdir():
-            entry.rename(path / entry.name)
+            move(entry, path / entry.name)
 
 
 def write_at_once(path: Path, text: str) -> None:
     """Replace `path` with UTF-8 text, in which a file name may hold bytes that are not text."""
     with replacing(path) as partial:
-        partial.write_text(text, encoding="utf-8", errors="backslashreplace")
+        partial.write_text(text, encoding="utf-8", errors="backslashreplace", newline="")
 
 
 def set_aside(path: Path) -> None:
     """Rename a user's file that is in the way, as in ``measurements.yours-1.csv``, and say so."""
     stem, dot, suffixes = path.name.partition(".")
     names = (path.with_name(f"{stem}.yours-{number}{dot}{suffixes}") for number in count(1))
-    kept = path.rename(next(name for name in names if not name.exists()))
+    kept = move(path, next(name for name in names if not name.exists()))
     logger.warning("%s: may hold your own work, so it is kept as %s", path, kept.name)

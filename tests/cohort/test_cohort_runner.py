@@ -3,7 +3,6 @@ import gc
 import json
 import subprocess
 import sys
-import tempfile
 import weakref
 from pathlib import Path
 
@@ -174,13 +173,13 @@ def test_a_full_disk_ends_the_run_and_keeps_the_old_result(cohort, monkeypatch):
 
 
 def test_unwritable_output_is_refused_before_any_work(cohort, monkeypatch):
-    def read_only(**_):
+    def read_only(*_):
         raise PermissionError(errno.EACCES, "Permission denied")
 
     segmenter = FakeSegmenter()
     with pytest.raises(InputError, match="cannot write there"):
         cohort.run(segmenter=segmenter, output_dir=cohort.scans / "a.nii.gz")
-    monkeypatch.setattr(tempfile, "TemporaryFile", read_only)
+    monkeypatch.setattr(Path, "touch", read_only)
     with pytest.raises(InputError, match="Permission denied"):
         cohort.run(segmenter=segmenter)
     assert segmenter.marks == []

@@ -52,7 +52,10 @@ def test_an_old_bundle_keeps_its_model_and_a_copy_runs_in_the_bundle_runner(old,
     assert segmenter(simulate_eye(shape=(64, 48, 2)).scan).rows.shape == (8, 48, 2)
     config = "configs/inference.json"
     assert "retinaseg copy" in failure(lambda: create_workflow(config_file=str(old / config)))
+    for name in ("checkpoint.pt", "patients.json"):
+        (old / name).touch()
     new = copy_bundle(old, tmp_path / "new")
+    assert not [path for path in new.iterdir() if path.suffix]
     copied = build(create_workflow(config_file=str(new / config)).parser, "segmenter")
     assert copied.weights_hash == segmenter.weights_hash
     assert copied.settings_hash == segmenter.settings_hash
