@@ -2,9 +2,8 @@
 
     python -m docs.make_pictures [GROUP...]
 
-Run it in the repository's root. It needs Chromium with its driver, and takes about eight minutes,
-most of them for the group `adaptation`. The README and the first tutorial quote what `report`
-prints.
+Run it in the repository's root. It needs Chromium with its driver, and takes about three minutes.
+The README and the first tutorial quote what the group `report` prints.
 """
 
 import argparse
@@ -148,7 +147,7 @@ def carry(camera: Camera, address: str, folder: Path) -> Image.Image:
 
 def adaptation(camera: Camera) -> None:
     retinaseg("simulate -o lab")
-    retinaseg("adapt lab -o adapted --minutes 5")
+    retinaseg("adapt lab -o adapted --minutes 1")
     camera.open("adapted/adaptation.html")
     save("adaptation", camera.take("header", "section:has(table)"))
 
