@@ -24,7 +24,7 @@ class Anchor(NamedTuple):
 
     Attributes:
         rows: ``(N, S, W)``, NaN where nothing is asked.
-        classes: ``(N, 1 + K, H, W)`` probabilities, all 0 where nothing is asked.
+        classes: ``(N, 1 + K, H, W)`` one-hot, and all 0 where nothing is asked.
     """
 
     rows: Tensor
@@ -84,11 +84,10 @@ def anchor_distance(
     anchor: Anchor, probabilities: Tensor, rows: Tensor, classes: Tensor, *, sigma: float
 ) -> Tensor:
     """The supervised kinds of loss on a view's prediction, with the anchor as their reference."""
-    asked = anchor.classes.sum(dim=1, keepdim=True)
-    aim = anchor.classes / asked.clamp(min=0.5)
-    divergence = (aim * (log_of(aim) - log_of(classes))).sum(dim=1, keepdim=True)
+    asked, aim = anchor.classes.max(dim=1, keepdim=True)
+    surprise = -log_of(classes.gather(1, aim))
     return (
         boundary_kl_loss(probabilities, anchor.rows, sigma=sigma)
         + position_loss(rows, anchor.rows)
-        + LESION_WEIGHT * masked_mean(divergence, asked > 0.5)
+        + LESION_WEIGHT * masked_mean(surprise, asked > 0.5)
     )

@@ -39,8 +39,9 @@ from monai_ext.schemes import LabelScheme
 from monai_ext.topology import Topology, order_boundaries
 
 DISENTANGLEMENT_TERMS = ("reconstruction", "style_kl", "triplet")
-# An anchor's boundary counts where its standard deviation is under this many rows.
-SURE_ROWS = 2.5
+# An anchor's boundary counts where its standard deviation is under this many rows, and a pixel's
+# class above this probability. Taking the probabilities themselves as targets shrank the fluid.
+SURE_ROWS, SURE_PROBABILITY = 2.5, 0.8
 
 
 class SDObjective(nn.Module):
@@ -214,7 +215,8 @@ class SDObjective(nn.Module):
         )
         asked &= ~((rows < labels.limits[:, 0]) | (rows > labels.limits[:, 1]))
         ungraded = batch["inside"] & ~labels.valid.any(dim=1, keepdim=True)
-        return Anchor(rows.where(asked, torch.nan), _classes(anatomy) * ungraded)
+        sure = (_classes(anatomy) > SURE_PROBABILITY) & ungraded
+        return Anchor(rows.where(asked, torch.nan), sure.float())
 
     def _measure(self, batch: Batch, anatomy: Anatomy) -> tuple[Tensor, Topology, MeasuredStyle]:
         image, topology = self._factorise(batch["image"], anatomy)
