@@ -38,7 +38,7 @@ class PatchBatches(SeededBatches):
     - ``"image"`` ``(N, 1, H, W, D)`` from 0 to 1;
     - ``"lesions"`` ``(N, K, H, W, D)``, each class's share of the voxel;
     - ``"graded"`` ``(N, K, D)``, true where a person or a teacher labelled that class;
-    - ``"plain"`` ``(U, 1, H, W, D)``, the unlabelled patches before `restyle`.
+    - ``"plain"`` ``(N, 1, H, W, D)``, the image before `restyle`.
 
     Padding is black and counts as background, like the margins of a registered B-scan.
 
@@ -96,13 +96,13 @@ class PatchBatches(SeededBatches):
             on_lesions = round(count * lesion_share) if (pool & marked).any() else 0
             for index in range(count):
                 weights = self.weights * (pool & marked if index < on_lesions else pool)
-                self.streams.append(Stream(weights / weights.sum(), is_labelled, index < on_lesions))
-        self.labelled = labelled
+                self.streams.append(
+                    Stream(weights / weights.sum(), is_labelled, index < on_lesions)
+                )
 
     def __getitem__(self, index: int) -> dict[str, Tensor]:
         rng = self._start_step(index)
         batch = default_collate([self._patch(stream, rng) for stream in self.streams])
-        batch["plain"] = batch["plain"][self.labelled :]
         # Views, so that each B-scan stays contiguous in memory.
         return {key: value.movedim(1, -1) for key, value in batch.items()}
 

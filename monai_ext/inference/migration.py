@@ -13,6 +13,8 @@ from typing import Any
 Config = dict[str, Any]
 
 MODEL_KEYS = ("boundaries", "lesions", "working_spacing_um", "network_def")
+# The 3D network of that version was another, and its results and checkpoints depend on these.
+FLUID_KEYS = ("inferer", "patch_size", "objective", "loss_weights", "optimizer")
 RENAMED = {
     "monai_ext.engines.sd_objective.": "monai_ext.objectives.sd_retinanet.",
     "monai_ext.engines.fluid_objectives.": "monai_ext.objectives.fluid.",
@@ -28,7 +30,12 @@ LIFTED = {
 }
 # Later settings, at the values that give a model of 0.1.0 the results it had, and a run the
 # classes that its checkpoint holds.
-AS_RELEASED = {"settle_outer_retina": False, "trim_padding": False, "teacher_bundle": None}
+AS_RELEASED = {
+    "settle_outer_retina": False,
+    "trim_padding": False,
+    "teacher_bundle": None,
+    "unite_fluid": False,
+}
 ABSENT: Any = object()
 
 
@@ -52,9 +59,13 @@ def migrate(config: Config, *, name: str, today: Config | None) -> Config:
     own = _reworded(config)
     if today is None or name not in _released():
         return own
+    is_fluid = name.startswith("fluid_3d/")
+    if is_fluid and not is_outdated(config) and any("network_def" in key for key in own):
+        return own  # An overlay for that network.
     merged = _merge(_reworded(_released()[name]), own, today)
     merged |= {key: value for key, value in AS_RELEASED.items() if key in merged}
-    return merged | {key: own[key] for key in defining_settings(own) if key in merged}
+    kept = [*defining_settings(own), *(key for key in FLUID_KEYS if is_fluid and key in own)]
+    return merged | {key: own[key] for key in kept if key in merged}
 
 
 def defining_settings(config: Config) -> list[str]:

@@ -11,6 +11,7 @@ from torch.nn import functional
 
 from monai_ext.inference.bands import BLOCK, tissue_blocks
 from monai_ext.precision import autocast
+from monai_ext.scan_tensor import geometry_of
 from monai_ext.transforms.working_grid import working_bscans
 
 # The retina reaches this far past the blocks that count as tissue.
@@ -19,6 +20,10 @@ MARGIN_BLOCKS = 2
 BRIDGE_BLOCKS = 11
 # Keeps the logits finite where a class is ruled out.
 LEAST_PROBABILITY = 1e-12
+# A window that fits itself to the scan keeps at least these rows around the retina.
+FEWEST_ROWS = 96
+# B-scans further apart than this show different lesions.
+FURTHEST_NEIGHBOUR_UM = 520.0
 
 
 def find_retina(image: Tensor) -> Tensor:
@@ -47,6 +52,12 @@ def retina_rows(retina: Tensor, at_least: int) -> slice:
     return slice(first, first + count)
 
 
+def has_neighbours(image: Tensor) -> bool:
+    """Whether the B-scans of an image ``(1, h, w, D)`` lie side by side, as far as is known."""
+    geometry = geometry_of(image)
+    return geometry.pattern == "raster" and (geometry.spacing.bscan_um or 0) < FURTHEST_NEIGHBOUR_UM
+
+
 class RetinaWindowInferer(Inferer):
     """Average a 3D network's probabilities over windows, and clear them outside the retina.
 
@@ -54,10 +65,12 @@ class RetinaWindowInferer(Inferer):
     `SlidingWindowInferer`, which can take its place, it returns logits ``(N, 1 + K, h, w, D)``.
 
     Args:
-        window: Rows, A-scans and B-scans. It shrinks to fit narrower B-scans, whereas a shorter
-            volume repeats its last B-scan, as in training.
+        window: Rows, A-scans and B-scans. It shrinks to fit narrower B-scans.
         overlap: Along the same axes, as shares of the window.
         windows_per_batch: Changes speed and memory, not the result.
+        fixed_window: Keep the window's rows and B-scans, as attention and 3D convolutions need; a
+            shorter volume then repeats its last B-scan. Otherwise the window shrinks to the retina,
+            and to one B-scan if they are no neighbours, as in a radial scan.
     """
 
     def __init__(
@@ -66,20 +79,30 @@ class RetinaWindowInferer(Inferer):
         window: Sequence[int],
         overlap: Sequence[float] = (0.5, 0.5, 0.5),
         windows_per_batch: int = 1,
+        fixed_window: bool = True,
         amp: bool = True,
     ) -> None:
         self.window = tuple(window)
         self.overlap = tuple(overlap)
         self.windows_per_batch = windows_per_batch
+        self.fixed_window = fixed_window
         self.amp = amp
 
     def __call__(self, inputs: Tensor, network: Callable[[Tensor], Tensor]) -> Tensor:  # type: ignore[override]
         """Segment working images ``(N, 1, h, w, D)``."""
-        volumes = [self._logits(volume, network) for volume in working_bscans(inputs)]
+        volumes = [
+            self._logits(volume, network, self._window_bscans(inputs[index]))
+            for index, volume in enumerate(working_bscans(inputs))
+        ]
         return (torch.stack(volumes) if len(volumes) > 1 else volumes[0][None]).movedim(2, -1)
 
-    def _logits(self, inputs: Tensor, network: Callable[[Tensor], Tensor]) -> Tensor:
-        """``(1 + K, D, h, w)`` for B-scans ``(D, h, w)``."""
+    def _window_bscans(self, image: Tensor) -> int:
+        if self.fixed_window:
+            return self.window[2]
+        return min(self.window[2], image.shape[-1]) if has_neighbours(image) else 1
+
+    def _logits(self, inputs: Tensor, network: Callable[[Tensor], Tensor], span: int) -> Tensor:
+        """``(1 + K, D, h, w)`` for B-scans ``(D, h, w)``, in windows of `span` B-scans."""
 
         def lesion_probabilities(windows: Tensor) -> Tensor:
             with autocast(windows.device, enabled=self.amp):
@@ -88,13 +111,13 @@ class RetinaWindowInferer(Inferer):
 
         depth, height, width = inputs.shape
         retina = find_retina(inputs)
-        rows = retina_rows(retina, at_least=self.window[0])
-        bscans = torch.arange(max(depth, self.window[2])).clamp(max=depth - 1)
+        rows = retina_rows(retina, at_least=self.window[0] if self.fixed_window else FEWEST_ROWS)
+        bscans = torch.arange(max(depth, span)).clamp(max=depth - 1)
         cropped = inputs[:, rows][bscans]
         # B-scans come first here, so that windows are cut from and added to contiguous rows.
         averaged = sliding_window_inference(
             cropped[None, None],
-            [self.window[2], *map(min, self.window[:2], cropped.shape[1:])],
+            [span, *map(min, self.window[:2], cropped.shape[1:])],
             self.windows_per_batch,
             lesion_probabilities,
             overlap=[self.overlap[2], *self.overlap[:2]],

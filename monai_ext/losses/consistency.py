@@ -10,6 +10,9 @@ from torch.nn import functional
 
 from monai_ext.losses.weighting import Weighting
 
+# In voxels. It keeps a speck in a batch without lesions from ruling the step.
+SMOOTHING = 100.0
+
 
 def sharpen(logits: Tensor, temperature: float) -> Tensor:
     """Soft pseudo-labels; for two classes, the paper's y^(1/T) / (y^(1/T) + (1 − y)^(1/T))."""
@@ -30,6 +33,27 @@ def mutual_consistency_loss(
     ]
     pairs = permutations(outputs, 2)
     return torch.stack([functional.mse_loss(own, label) for (own, _), (_, label) in pairs]).sum()
+
+
+def disagreement_loss(
+    logits: Sequence[Tensor], opinions: Sequence[Tensor], *, temperature: float
+) -> Tensor:
+    """Each decoder's squared error against the others' pseudo-label, relative to the lesions' size.
+
+    The paper divides by the number of voxels, nearly all of which are background that every decoder
+    gets right. Here those count for nothing, and each decoder's term runs from 0 to 1.
+
+    Args:
+        logits: From at least two decoders. Their terms are summed.
+        opinions: The logits from which pseudo-labels are made, for the same decoders.
+    """
+    total, terms = torch.stack(list(opinions)).sum(dim=0), []
+    for own, opinion in zip(logits, opinions, strict=True):
+        lesions = own.softmax(dim=1)[:, 1:]
+        label = sharpen((total - opinion) / (len(opinions) - 1), temperature)[:, 1:]
+        size = lesions.square().sum() + label.square().sum()
+        terms.append(functional.mse_loss(lesions, label, reduction="sum") / (size + SMOOTHING))
+    return torch.stack(terms).sum()
 
 
 def certain_voxels(probabilities: Tensor, progress: float) -> Tensor:

@@ -5,18 +5,25 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 import torch
+from monai.networks.utils import eval_mode
 from torch import Tensor, nn
 
 from monai_ext.losses.boundary import masked_mean
-from monai_ext.losses.consistency import certain_voxels, mutual_consistency_loss
+from monai_ext.losses.consistency import (
+    certain_voxels,
+    disagreement_loss,
+    mutual_consistency_loss,
+)
 from monai_ext.losses.lesion import (
     coarse_pixels,
+    graded_cross_entropy,
     lesion_dice_loss,
-    partial_cross_entropy,
     resolve_coarse_marks,
 )
 from monai_ext.networks.fluid_net import FluidNet
+from monai_ext.objectives.previews import Strip, draw_preview
 from monai_ext.precision import autocast
+from monai_ext.schemes import LabelScheme
 
 Batch = Mapping[str, Tensor]
 # The teacher's input noise: its standard deviation, and where it is clipped.
@@ -29,11 +36,16 @@ def _bscans(patches: Tensor) -> Tensor:
 
 
 class _PatchObjective(nn.Module):
-    """The supervised terms and the preview that every method shares."""
+    """The supervised terms and the preview that every method shares.
 
-    def __init__(self, network: FluidNet, amp: bool) -> None:
+    Args:
+        scheme: Names the classes in the preview, which otherwise numbers them.
+    """
+
+    def __init__(self, network: FluidNet, scheme: LabelScheme | None, amp: bool) -> None:
         super().__init__()
         self.network = network
+        self.scheme = scheme
         self.amp = amp
 
     def _logits(self, network: FluidNet, image: Tensor) -> list[Tensor]:
@@ -44,33 +56,32 @@ class _PatchObjective(nn.Module):
 
     def _supervised(self, logits: Sequence[Tensor], batch: Batch) -> dict[str, Tensor]:
         """Dice and cross-entropy over what was graded, summed over the decoders."""
-        graded = _bscans(batch["graded"])
-        chosen = graded.any(dim=1).nonzero()[:, 0]
-        valid = graded[chosen][..., None, None]
-        marks = _bscans(batch["lesions"])[chosen].where(valid, 0)
+        valid = _bscans(batch["graded"])[..., None, None]
+        marks = _bscans(batch["lesions"]).where(valid, 0)
         coarse = coarse_pixels(marks).nonzero()
         dice, cross_entropy = [], []
         for decoded in logits:
-            classes = decoded.index_select(0, chosen)
-            reference = resolve_coarse_marks(marks, coarse, classes[:, 1:])
-            dice.append(lesion_dice_loss(classes.softmax(dim=1)[:, 1:], reference, valid))
-            cross_entropy.append(partial_cross_entropy(classes, reference, valid))
+            reference = resolve_coarse_marks(marks, coarse, decoded[:, 1:])
+            background, lesions = decoded.softmax(dim=1).split([1, marks.shape[1]], dim=1)
+            dice.append(lesion_dice_loss(lesions, reference, valid))
+            cross_entropy.append(graded_cross_entropy(background, lesions, reference, valid))
         return {"dice": torch.stack(dice).sum(), "cross_entropy": torch.stack(cross_entropy).sum()}
 
     def preview(self, batch: Batch) -> dict[str, np.ndarray]:
-        """One B-scan of each patch, above its grading (if any) and each decoder's lesions."""
-        count, depth = len(batch["image"]), batch["image"].shape[-1]
+        """One B-scan of each patch, with its labels (if any) and with each decoder's lesions."""
+        count, classes, depth = batch["graded"].shape
         most_graded = batch["graded"].sum(dim=1).argmax(dim=1).cpu()
         shown = torch.arange(count) * depth + most_graded
-        lesions = [z.softmax(dim=1)[:, 1:] for z in self._logits(self.network, batch["image"])]
-        planes = (_bscans(batch["image"]), _bscans(batch["lesions"]), *lesions)
-        sheet = torch.cat([torch.hstack(plane[shown].sum(dim=1).unbind()) for plane in planes])
-        grey = (sheet.clamp(0, 1) * 255).byte().cpu().numpy()
-        return {"patches": np.dstack([grey] * 3)}
+        image, marks = (_bscans(batch[key])[shown] for key in ("image", "lesions"))
+        strips = {"Reference, where graded": Strip(image, marks)}
+        for number, logits in enumerate(self._logits(self.network, batch["image"]), start=1):
+            strips[f"Decoder {number}"] = Strip(image, logits[shown].softmax(dim=1)[:, 1:])
+        numbered = LabelScheme(lesions={f"class {k + 1}": () for k in range(classes)})
+        return {"patches": draw_preview(strips, self.scheme or numbered)}
 
 
 class MutualLearning(_PatchObjective):
-    """Correlation mutual learning (CML). With one decoder it is plain supervised training.
+    """Correlation mutual learning (CML) as in the paper. With one decoder it is supervised.
 
     Args:
         temperature: Of the sharpening that makes pseudo-labels.
@@ -83,9 +94,10 @@ class MutualLearning(_PatchObjective):
         *,
         temperature: float = 0.1,
         detach_labels: bool = False,
+        scheme: LabelScheme | None = None,
         amp: bool = True,
     ) -> None:
-        super().__init__(network, amp)
+        super().__init__(network, scheme, amp)
         self.temperature = temperature
         self.detach_labels = detach_labels
 
@@ -97,6 +109,38 @@ class MutualLearning(_PatchObjective):
                 logits, temperature=self.temperature, detach=self.detach_labels
             )
         return terms
+
+
+class CrossViewLearning(_PatchObjective):
+    """Mutual learning that acts where the decoders disagree. With one decoder it is supervised.
+
+    Decoders that share an encoder and an input make the same mistakes. So here they label a patch's
+    plain mirror image, and learn those labels from one another on the restyled patch.
+
+    Args:
+        temperature: Of the sharpening that makes pseudo-labels.
+    """
+
+    def __init__(
+        self,
+        network: FluidNet,
+        *,
+        temperature: float = 0.1,
+        scheme: LabelScheme | None = None,
+        amp: bool = True,
+    ) -> None:
+        super().__init__(network, scheme, amp)
+        self.temperature = temperature
+
+    def forward(self, batch: Batch) -> dict[str, Tensor]:
+        image = batch["image"]
+        if len(self.network.decoders) == 1:
+            return self._supervised(self._logits(self.network, image), batch)
+        with eval_mode(self.network):
+            opinions = [z.flip(-1) for z in self._logits(self.network, batch["plain"].flip(3))]
+        logits = self._logits(self.network, image)
+        consistency = disagreement_loss(logits, opinions, temperature=self.temperature)
+        return self._supervised(logits, batch) | {"consistency": consistency}
 
 
 class UncertaintyAwareMeanTeacher(_PatchObjective):
@@ -117,9 +161,10 @@ class UncertaintyAwareMeanTeacher(_PatchObjective):
         total_steps: int,
         decay: float = 0.99,
         passes: int = 8,
+        scheme: LabelScheme | None = None,
         amp: bool = True,
     ) -> None:
-        super().__init__(network, amp)
+        super().__init__(network, scheme, amp)
         self.teacher = copy.deepcopy(network).requires_grad_(False)
         self.total_steps = total_steps
         self.decay = decay

@@ -38,7 +38,7 @@ def test_the_bundle_follows_the_model_zoo(tmp_path):
     assert create_workflow(config_file=INFERENCE, workflow_type="infer").check_properties() == []
     exported = tmp_path / "model.ts"
     ckpt_export("network_def", exported, ROOT / "models" / "model.pt", METADATA, INFERENCE)
-    assert torch.jit.load(exported)(torch.rand(1, 1, 70, 45, 2)).shape == (1, 2, 70, 45, 2)
+    assert torch.jit.load(exported)(torch.rand(1, 1, 70, 45, 2)).shape == (1, 3, 70, 45, 2)
 
 
 def test_training_inference_and_metadata_describe_one_model(segmenter):

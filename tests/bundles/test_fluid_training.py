@@ -48,13 +48,13 @@ def start(store, tmp_path_factory):
 
 def test_the_model_learns_and_becomes_a_bundle(start, tmp_path):
     schedule = {"steps_per_epoch": 60, "labelled_patches": 4, "learning_rate": 0.01, "amp": False}
-    workflow = start(tmp_path / "run", "mc_net.json", **schedule, **{"inferer#window": [32, 32, 2]})
+    workflow = start(tmp_path / "run", **schedule)
     assert workflow.check_properties() == []
     workflow.run()
     start(tmp_path / "scores", "evaluate.json", configs=tmp_path / "run" / "configs").run()
     scores = json.loads((tmp_path / "scores" / "evaluation.json").read_text())["overall"]
     assert scores["dice/fluid"] > 0.4
-    assert {"hd95_mm/fluid", "asd_voxels/fluid", "volume_nl_bias/fluid"} <= set(scores)
+    assert {"hd95_mm/IRF", "asd_voxels/IRF", "volume_nl_bias/IRF"} <= set(scores)
 
 
 def test_an_interrupted_mean_teacher_resumes_exactly(start, tmp_path):
@@ -72,12 +72,12 @@ def test_an_interrupted_mean_teacher_resumes_exactly(start, tmp_path):
     torch.testing.assert_close(whole["objective"], resumed["objective"], atol=0, rtol=0)
 
 
-def test_fine_tuning_starts_three_classes_from_the_shipped_fluid(start, tmp_path):
+def test_fine_tuning_starts_three_classes_from_the_shipped_two(start, tmp_path):
     workflow = start(tmp_path, "three_classes.json", "finetune.json")
     image = torch.rand(1, 1, 32, 16, 3)
     old = load_segmenter("fluid_3d", device="cpu").network.eval()(image)
     new = workflow.trainer.objective.network.eval()(image)
-    torch.testing.assert_close(new[:, :3], old[:, [0, 1, 1]])
+    torch.testing.assert_close(new[:, :3], old)
     workflow.run()
     assert load_segmenter(tmp_path).scheme.lesion_labels == {"IRF": 1, "SRF": 2, "PED": 3}
 
@@ -99,7 +99,7 @@ def test_the_paper_overlay_builds_the_papers_networks(start, tmp_path, overlays,
     "overlays",
     [
         ("attention_only.json",),
-        ("mutual_only.json",),
+        ("mutual_and_attention.json",),
         ("paper.json",),
         ("paper.json", "unet.json"),
         ("paper.json", "resnet34.json"),

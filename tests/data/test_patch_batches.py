@@ -9,15 +9,17 @@ from monai_ext.errors import InputError
 from monai_ext.transforms.affine import RandAffineCropd
 
 
-def case(folder, depth, graded, *, marked=True, weight=1.0):
+def case(folder, depth, graded, *, marked=True, weight=1.0, taught=False):
     """Each B-scan is as bright as its lesion, which moves from one to the next."""
     lesions = np.zeros((depth, 1, 60, 90), dtype=np.uint8)
     for index in range(depth):
         lesions[index, 0, 20:28, 10 + 5 * index : 18 + 5 * index] = 255
-    flags = np.isin(range(depth), graded)[:, None]
+    by_person = np.isin(range(depth), graded)
+    flags = (by_person | taught)[:, None]
     labels = lesions * (flags & marked)[..., None, None]
     folder.mkdir()
-    for name, array in {"image": lesions[:, 0], "lesions": labels, "lesions_graded": flags}.items():
+    arrays = {"image": lesions[:, 0], "lesions": labels, "lesions_graded": flags}
+    for name, array in (arrays | {"supervision": by_person.astype(int)}).items():
         np.save(folder / f"{name}.npy", array)
     return PreparedCase(folder, weight)
 
@@ -42,6 +44,24 @@ def test_sparse_labels_stay_on_their_bscans(tmp_path):
         assert (batch["lesions"][:2, 0, 11:13, 15:17].amax(dim=(1, 2, 3)) > 0).all()
         positions |= set(batch["graded"].nonzero()[:, 2].tolist())
     assert positions == {0, 1, 2}
+
+
+@pytest.mark.parametrize("graded", [[4], []])
+def test_a_teachers_labels_fill_the_other_bscans_and_move_with_them(tmp_path, graded):
+    batch = batches(case(tmp_path / "a", 12, graded, taught=True), unsteady_share=1)[0]
+    assert batch["graded"][:4].all()
+    assert batch["graded"][4:].sum() >= 4
+    torch.testing.assert_close(batch["lesions"], batch["image"] * batch["graded"][:, :, None, None])
+
+
+@pytest.mark.parametrize("step", [0, 1, 2, 4])
+@pytest.mark.parametrize("anchor", [0, 5, 11])
+def test_a_patch_holds_its_bscan_and_others_at_the_drawn_step(tmp_path, step, anchor):
+    dataset = batches(case(tmp_path / "a", 12, graded=[anchor]), bscan_steps=[step])
+    for seed in range(6):
+        bscans = dataset._around(anchor, 12, np.random.default_rng(seed))
+        assert anchor in bscans
+        assert np.abs(np.diff(bscans)).tolist() == [step, step]
 
 
 def test_a_short_volume_is_repeated_but_graded_once(tmp_path):

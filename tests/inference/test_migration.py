@@ -112,3 +112,13 @@ def test_what_the_user_changed_stays_and_the_rest_is_todays(tmp_path):
     assert migrated["train#handlers"] == [*today["train#handlers"], {"_target_": "StatsHandler"}]
     assert migrated["epochs"] == 40
     assert migrated["teacher_bundle"] is None
+
+
+def test_an_old_3d_bundle_keeps_its_windows_optimiser_and_overlays(tmp_path):
+    folder = old_bundle(tmp_path / "old", "fluid_3d")
+    config = load_bundle(folder, "train.json", "attention_only.json")
+    inferer, network = build(config, "inferer"), build(config, "network_def")
+    assert (inferer.window, inferer.fixed_window) == ((96, 384, 3), True)
+    assert type(build(config, "optimizer")) is torch.optim.AdamW
+    assert (len(network.decoders), config["network_def#attention#heads"]) == (1, 2)
+    assert len(build(config, "postprocessing").transforms) == 2

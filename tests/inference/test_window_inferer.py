@@ -2,9 +2,12 @@ import numpy as np
 import pytest
 import torch
 
+from monai_ext.geometry import Geometry, Spacing
 from monai_ext.inference.window_inferer import RetinaWindowInferer, find_retina, retina_rows
+from monai_ext.scan_tensor import scan_to_tensor
 from monai_ext.simulator.eye import simulate_eye
 from monai_ext.transforms.working_grid import ToWorkingGrid
+from monai_ext.volume import Scan
 
 
 def brightness_as_lesion(windows):
@@ -24,6 +27,28 @@ def test_windows_are_put_back_where_they_came_from(shape):
     torch.testing.assert_close(
         lesions_of(image, windows_per_batch=5, amp=False), image[:, None] / 255
     )
+
+
+@pytest.mark.parametrize(
+    ("geometry", "depth", "span"),
+    [
+        (Geometry(), 9, 4),
+        (Geometry(Spacing(8, 20, 240)), 2, 2),
+        (Geometry(Spacing(8, 20, 1000)), 9, 1),
+        (Geometry(pattern="radial"), 9, 1),
+    ],
+)
+def test_a_free_window_holds_only_true_neighbours(geometry, depth, span):
+    pixels = np.random.default_rng(0).integers(120, 250, (40, 32, depth), dtype=np.uint8)
+    image, shapes = scan_to_tensor(Scan(pixels, geometry))[None] / 255, set()
+
+    def network(windows):
+        shapes.add(windows.shape[2:])
+        return brightness_as_lesion(windows)
+
+    logits = RetinaWindowInferer(window=(256, 512, 4), fixed_window=False)(image, network)
+    assert shapes == {(40, 32, span)}
+    np.testing.assert_allclose(logits.softmax(dim=1)[0, 1], pixels / 255, atol=1e-5)
 
 
 def test_rows_far_from_tissue_are_not_segmented():

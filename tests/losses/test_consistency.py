@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 from monai_ext.losses.consistency import (
     ConsistencyRampUp,
     certain_voxels,
+    disagreement_loss,
     mutual_consistency_loss,
     sharpen,
 )
@@ -63,3 +64,16 @@ def test_the_limit_on_uncertainty_rises():
     probabilities = torch.tensor([[0.99, 0.01], [0.6, 0.4]])
     assert certain_voxels(probabilities, 0).flatten().tolist() == [True, False]
     assert certain_voxels(probabilities, 1).all()
+
+
+def test_easy_background_dilutes_the_papers_loss_but_not_the_disagreement():
+    def decoders(background):
+        first = torch.tensor([20.0] * 1000 + [-20.0] * (1000 + background))
+        return [torch.stack([-z, z])[None] for z in (first, first.roll(500))]
+
+    few, many = decoders(0), decoders(98_000)
+    assert mutual_consistency_loss(many, temperature=0.1) == pytest.approx(
+        mutual_consistency_loss(few, temperature=0.1) / 50
+    )
+    for logits in (few, many):
+        assert disagreement_loss(logits, logits, temperature=0.1) == pytest.approx(2 * 1000 / 2100)

@@ -6,7 +6,12 @@ from torch.nn import functional
 from monai_ext.errors import InputError
 from monai_ext.networks.attention import GlobalReasoningAttention
 from monai_ext.networks.fluid_net import Architecture, FluidNet
-from monai_ext.networks.volume_blocks import Interpolation, SameConv3d
+from monai_ext.networks.volume_blocks import (
+    DoublingConv3d,
+    HalvingConv3d,
+    Interpolation,
+    SameConv3d,
+)
 
 SMALL = {"channels": (4, 4, 8), "encoder_blocks": (1, 1, 1), "decoder_blocks": (1, 1), "dropout": 0}
 PLANAR = {"planar_levels": 2, "halve_bscans": False, "stem_stride": 2, "light_upsampling": True}
@@ -72,6 +77,23 @@ def test_a_voxel_changes_only_logits_near_it():
     assert column.max() < 45
 
 
+def test_neighbours_matter_but_their_order_and_copies_do_not():
+    architecture = Architecture(**SMALL, **PLANAR | {"planar_levels": 3}, neighbour_levels=[1, 2])
+    network, image = FluidNet(architecture=architecture).eval(), torch.rand(1, 1, 32, 24, 5)
+    with torch.no_grad():
+        logits, alone = network(image), network(image[..., 2:3])
+        torch.testing.assert_close(network(image.flip(-1)).flip(-1), logits)
+        torch.testing.assert_close(network(image[..., [2, 2, 2]])[..., 1:2], alone)
+    assert not torch.allclose(logits[..., 2:3], alone, rtol=0, atol=1e-5)
+
+
+@pytest.mark.parametrize("stride", [(1, 2, 2), (2, 2, 2)])
+@pytest.mark.parametrize("kind", [HalvingConv3d, DoublingConv3d])
+def test_strided_convolutions_equal_pytorchs(kind, stride):
+    convolution, features = kind(3, 5, stride), torch.randn(2, 3, 4, 6, 8)
+    torch.testing.assert_close(convolution(features), kind.__base__.forward(convolution, features))
+
+
 def test_evaluation_ignores_batch_mates_and_equals_training_on_copies():
     attention, features = open_attention(8), torch.randn(3, 8, 2, 4, 5)
     on_copies = attention(features[:1].expand(3, -1, -1, -1, -1))
@@ -116,6 +138,7 @@ def test_planar_interpolation_equals_the_3d_one(mode, corners):
     [
         (lambda: Architecture(backbone="vgg"), "backbone 'vgg'"),
         (lambda: Architecture(channels=(8, 16)), "encoder_blocks"),
+        (lambda: Architecture(neighbour_levels=[5]), "neighbour_levels"),
         (lambda: FluidNet(decoders=["cubic"]), "cubic"),
         (lambda: FluidNet(attention=nn.Identity(), attention_level=5), "attention_level"),
     ],

@@ -3,7 +3,11 @@ import torch
 from torch.nn import functional
 
 from monai_ext.networks.fluid_net import Architecture, FluidNet
-from monai_ext.objectives.fluid import MutualLearning, UncertaintyAwareMeanTeacher
+from monai_ext.objectives.fluid import (
+    CrossViewLearning,
+    MutualLearning,
+    UncertaintyAwareMeanTeacher,
+)
 
 TINY = Architecture(channels=(4, 8), encoder_blocks=(1, 1), decoder_blocks=(1,), dropout=0)
 
@@ -66,6 +70,37 @@ def test_an_ungraded_class_is_not_taught_to_be_absent(batch):
     torch.testing.assert_close(objective(partial), as_background)
 
 
+def test_fluid_of_either_kind_is_learned_as_the_sum_of_both(batch):
+    dense = {key: value[:1] for key, value in batch.items()}
+    fluid = dense["lesions"].sum(dim=1, keepdim=True)
+    objective = MutualLearning(network(decoders=["transposed"]), amp=False)
+    coarse = objective(dense | {"lesions": fluid.expand(-1, 2, -1, -1, -1)})["cross_entropy"]
+    predicted = objective.network(dense["image"]).softmax(dim=1)[:, 1:].sum(dim=1, keepdim=True)
+    bias = objective.network.decoders[0].head.bias
+    gradients = (
+        torch.autograd.grad(loss, bias)
+        for loss in (coarse, functional.binary_cross_entropy(predicted, fluid))
+    )
+    torch.testing.assert_close(*gradients)
+
+
+class Pointwise(torch.nn.Module):
+    """Two decoders that are both sure of a lesion wherever a voxel is bright."""
+
+    decoders = (None, None)
+
+    def decode_all(self, image):
+        lesion = 60 * (image.round() - 0.5)
+        return [torch.cat([-lesion, lesion, lesion - 60], dim=1)] * 2
+
+
+def test_pseudo_labels_follow_the_mirror(batch):
+    image, objective = batch["image"], CrossViewLearning(Pointwise(), amp=False)
+    batch["lesions"] = torch.cat([image.round(), 0 * image], dim=1)
+    assert max(objective(batch | {"plain": image}).values()) < 1e-4
+    assert objective(batch | {"plain": 1 - image})["consistency"] > 1.5
+
+
 def test_the_teacher_trails_the_student_and_gets_no_gradient(batch):
     student = network(decoders=["transposed"])
     objective = UncertaintyAwareMeanTeacher(student, total_steps=10, decay=0.5, passes=2, amp=False)
@@ -81,8 +116,9 @@ def test_the_teacher_trails_the_student_and_gets_no_gradient(batch):
     assert "consistency" not in objective({key: value[:2] for key, value in batch.items()})
 
 
-def test_the_preview_has_a_row_for_the_image_the_labels_and_each_decoder(batch):
-    with torch.no_grad():
-        (picture,) = MutualLearning(network()).eval().preview(batch).values()
-    assert picture.shape == (5 * 12, 3 * 10, 3)
-    assert (picture[12:24, 10:20, 0] == 255 * batch["lesions"][1, ..., 2].sum(0).numpy()).all()
+def test_the_preview_shows_the_graded_bscan_and_each_decoder(batch, monkeypatch):
+    monkeypatch.setattr("monai_ext.objectives.fluid.draw_preview", lambda strips, _: strips)
+    (strips,) = MutualLearning(network()).eval().preview(batch).values()
+    reference, *decoders = strips.values()
+    assert [strip.lesions.shape for strip in decoders] == [(3, 2, 12, 10)] * 3
+    assert torch.equal(reference.lesions[1], batch["lesions"][1, ..., 2])
