@@ -1,9 +1,9 @@
 """Cases on the working grid, kept on disk so that training never holds a cohort in memory."""
 
+import gc
 import hashlib
-import tempfile
+import shutil
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from enum import IntEnum
 from functools import lru_cache, partial
@@ -17,8 +17,9 @@ from tqdm import tqdm
 from monai_ext import __version__
 from monai_ext.data.boundary_limits import boundary_limits
 from monai_ext.data.cases import Case
-from monai_ext.errors import InputError, writing_to
+from monai_ext.errors import FileInUseError, InputError, writing_to
 from monai_ext.geometry import rescale_coordinates
+from monai_ext.io.atomic import move, staging
 from monai_ext.schemes import COARSE_LABELS, LESION_UNIONS, LabelScheme
 from monai_ext.transforms.working_grid import ToWorkingGrid, resize_bscans
 from monai_ext.volume import Annotation, LesionGrading
@@ -134,6 +135,13 @@ def prepare_cases(
     return prepared
 
 
+def remove_cache(cache_dir: Path) -> None:
+    """Delete the prepared copies of the scans. Windows allows that only once none is mapped."""
+    _mapped.cache_clear()
+    gc.collect()
+    shutil.rmtree(cache_dir, ignore_errors=True)
+
+
 def cases_hash(cases: Sequence[Case]) -> str:
     """A digest of the cases' descriptions and of their files' sizes and times."""
     paths = [path for case in cases for file in case.files for path in (file, *file.glob("*"))]
@@ -224,11 +232,12 @@ def _cached(
     if folder.is_dir():
         return folder
     arrays = make()
-    with writing_to(folder.parent), tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
-        unfinished = Path(scratch, "case")
-        unfinished.mkdir()
+    with writing_to(folder.parent), staging(folder) as unfinished:
         for name, array in arrays.items():
             np.save(unfinished / f"{name}.npy", array)
-        with suppress(OSError):  # Another rank stored it first.
-            unfinished.rename(folder)
+        try:
+            move(unfinished, folder)
+        except (OSError, FileInUseError):
+            if not folder.is_dir():  # Else another rank stored it first.
+                raise
     return folder

@@ -1,12 +1,34 @@
-"""Training in the several processes that ``torchrun`` starts."""
+"""The processes of a training: the workers that build batches, and ``torchrun``'s ranks."""
 
+import os
+import shutil
 import socket
+from pathlib import Path
 
 import torch
 from torch import Tensor, distributed
 
 from monai_ext.cohort.ranks import PATIENCE, Ranks
 from monai_ext.precision import choose_device, default_device
+
+# More would only take memory: so many build batches faster than a GPU takes its steps.
+MOST_WORKERS = 12
+# On Linux a worker's batches wait there, and a container may have only 64 MB of it.
+SHARED_MEMORY, SHARED_BYTES_PER_WORKER = Path("/dev/shm"), 2**26
+
+
+def default_workers(device: torch.device) -> int:
+    """A GPU waits for batches, so the spare cores build them. On a CPU all cores are busy."""
+    if device.type == "cpu":
+        return 0
+    ranks_here = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    limits = [MOST_WORKERS, (cores or 1) // ranks_here - 1]
+    if SHARED_MEMORY.is_dir():
+        limits.append(
+            shutil.disk_usage(SHARED_MEMORY).free // SHARED_BYTES_PER_WORKER // ranks_here
+        )
+    return max(min(limits), 0)
 
 
 def join_process_group(device: torch.device | str | None = None) -> None:

@@ -1,7 +1,7 @@
 """One Ignite trainer for every objective."""
 
+import gc
 import math
-import os
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -15,19 +15,10 @@ from torch.nn.parallel import DistributedDataParallel
 from torch.utils.data import DataLoader, Dataset
 
 from monai_ext.allocator import reuse_freed_memory
+from monai_ext.engines.distributed import default_workers, sum_over_ranks
 from monai_ext.errors import InputError
 from monai_ext.losses.weighting import Weighting
-from monai_ext.precision import autocast_dtype
-
-# More would only take memory: so many build batches faster than a GPU takes its steps.
-MOST_WORKERS = 12
-
-
-def default_workers(device: torch.device) -> int:
-    """A GPU waits for batches, so the spare cores build them. On a CPU all cores are busy."""
-    ranks_here = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-    spare = (os.cpu_count() or 1) // ranks_here - 1
-    return 0 if device.type == "cpu" else min(max(spare, 0), MOST_WORKERS)
+from monai_ext.precision import autocast_dtype, choose_device
 
 
 class ObjectiveTrainer(Trainer):
@@ -64,7 +55,7 @@ class ObjectiveTrainer(Trainer):
         train_handlers: Sequence[Any] = (),
     ) -> None:
         reuse_freed_memory()
-        device = torch.device(device)
+        device = choose_device(device)
         self.objective = objective.to(device)
         self.weighting = weighting
         self.optimizer = optimizer
@@ -75,7 +66,7 @@ class ObjectiveTrainer(Trainer):
             device.type, enabled=autocast_dtype(device) == torch.float16
         )
         self._forward = objective
-        if idist.get_world_size() > 1:
+        if torch.distributed.is_initialized():
             self._forward = DistributedDataParallel(objective, find_unused_parameters=True)
         self._history: dict[str, list[float]] = defaultdict(list)
         loader = DataLoader(
@@ -87,9 +78,22 @@ class ObjectiveTrainer(Trainer):
             generator=torch.Generator(),  # Keeps the global one alike in resumed runs.
         )
         super().__init__(device, max_epochs, loader, epoch_length=epoch_length, decollate=False)
+        if loader.num_workers:
+            # A forked worker would crash on freeing what an earlier run left on a GPU.
+            self.add_event_handler(Events.STARTED, lambda: gc.collect())
         self.add_event_handler(Events.EPOCH_STARTED, self._start_epoch)
         self.add_event_handler(Events.EPOCH_COMPLETED, self._end_epoch)
         self._register_handlers(train_handlers)
+
+    def run(self) -> None:  # type: ignore[override]
+        """Train the epochs that remain."""
+        try:
+            super().run()
+        except torch.OutOfMemoryError as error:
+            raise InputError(
+                f"training stopped at step {self.state.iteration}: the GPU's memory ran out. Free "
+                "it or give --device cpu, and repeat the command to resume"
+            ) from error
 
     @property
     def stateful_parts(self) -> dict[str, Any]:
@@ -144,7 +148,7 @@ class ObjectiveTrainer(Trainer):
     def _end_epoch(self) -> None:
         weights = self._weights()
         totals = torch.tensor([[sum(self._history[n]), len(self._history[n])] for n in weights])
-        totals = torch.as_tensor(idist.all_reduce(totals.float()))
+        totals = sum_over_ranks(totals.float())
         means = {
             name: total / count
             for name, (total, count) in zip(weights, totals.tolist(), strict=True)

@@ -1,6 +1,5 @@
 """Checks of training: its steps, and resuming it on other devices."""
 
-import gc
 import math
 import time
 from functools import cache
@@ -106,7 +105,6 @@ def check_resuming(bundle: str, device: torch.device, scratch: Path) -> Finding:
 
 
 def _run_until(trainer: ObjectiveTrainer, epoch: int) -> None:
-    gc.collect()  # A forked worker cannot free what earlier checks left on the GPU.
     trainer.add_event_handler(Events.EPOCH_COMPLETED(once=epoch), trainer.terminate)
     trainer.run()
 
