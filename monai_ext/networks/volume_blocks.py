@@ -54,7 +54,11 @@ class HalvingConv3d(nn.Conv3d):
 
 
 class DoublingConv3d(nn.ConvTranspose3d):
-    """The transpose of `HalvingConv3d`."""
+    """The transpose of `HalvingConv3d`.
+
+    Within B-scans it runs as a 1×1 convolution whose channels are unfolded into pixels, since a
+    CPU's transposed bfloat16 convolution takes three times as long over its gradients.
+    """
 
     def __init__(self, in_channels: int, out_channels: int, stride: Triple) -> None:
         super().__init__(in_channels, out_channels, stride, stride)
@@ -62,9 +66,15 @@ class DoublingConv3d(nn.ConvTranspose3d):
     def forward(self, features: Tensor) -> Tensor:  # type: ignore[override]
         if self.stride[0] > 1:
             return functional.conv_transpose3d(features, self.weight, self.bias, self.stride)
-        bscans, kernel = stack_bscans(features), self.weight[:, :, 0]
-        planar = functional.conv_transpose2d(bscans, kernel, self.bias, self.stride[1:])
-        return unstack_bscans(planar, features.shape[0])
+        count, _, depth, height, width = features.shape
+        _, down, across = self.stride
+        kernel = self.weight[:, :, 0].permute(2, 3, 1, 0).flatten(0, 2)[:, :, None, None]
+        bias = self.bias
+        assert bias is not None  # For TorchScript.
+        folded = functional.conv2d(stack_bscans(features), kernel, bias.repeat(down * across))
+        by_row = folded.permute(0, 2, 3, 1).reshape(-1, width, down, across * self.out_channels)
+        shape = [count, depth, height * down, width * across, self.out_channels]
+        return by_row.transpose(1, 2).reshape(shape).permute(0, 4, 1, 2, 3)
 
 
 class NeighbourMixing(nn.Module):
