@@ -18,7 +18,7 @@ from monai_ext.cohort.facts import Facts, ScanFacts, restated
 from monai_ext.cohort.folder import COMPARISON, DICOM_SEG, find_results, is_result
 from monai_ext.cohort.identity import ScanFinder
 from monai_ext.cohort.outcome import Outcome, ScansFailedError, failure
-from monai_ext.cohort.result import Result, read_result
+from monai_ext.cohort.result import Result, read_measured, read_result
 from monai_ext.cohort.table import update_tables
 from monai_ext.cohort.writing import as_json, write_result
 from monai_ext.errors import InputError, writing_to
@@ -52,19 +52,27 @@ def segment(
     fovea: Sequence[float] | None = None,
     report: bool = True,
     dicom_seg: bool = False,
+    device: str | None = None,
 ) -> list[Outcome]:
     """Segment and measure scans into a folder each, and tabulate them in ``measurements.csv``.
 
     Args:
         inputs: Scans, or folders of scans.
+        output_dir: Where the result folders, the tables and the study's page go.
         manifest: In place of `inputs`, a table that lists scans with their patients and visits.
         bundle: A shipped bundle's name, or any bundle's folder.
         lesion_bundle: Another bundle, from which to take the lesions.
         spacing_um: Axial, lateral and optionally B-scan spacing. Like `eye` and `first_bscan`,
             it overrules the file of a single scan, and for several fills in what is missing.
+        eye: ``"R"`` or ``"L"``.
         first_bscan: The end of the raster at which B-scan 0 lies.
         fovea: The zero-based A-scan and B-scan of a single scan's fovea.
+        report: Whether each scan gets a ``report.html``.
         dicom_seg: Whether DICOM sources also get a DICOM Segmentation and structured report.
+        device: ``"cpu"``, ``"cuda"``, ``"cuda:N"`` or ``"mps"``. By default a GPU if one can run.
+
+    Returns:
+        One `Outcome` for each scan, with its result folder.
 
     Raises:
         ScansFailedError: If any scan failed, after the others are done. It holds the `outcomes`.
@@ -83,6 +91,7 @@ def segment(
         lesion_bundle=None if lesion_bundle is None else find_bundle(lesion_bundle),
         report=report,
         dicom_seg=dicom_seg,
+        device=device,
         **vars(ScanFacts(spacing_um, eye, first_bscan, fovea)),
     )
     runner = build(parser, "evaluator")
@@ -96,18 +105,23 @@ def segment_array(
     eye: Eye | None = None,
     *,
     bundle: str | Path = "sd_retinanet",
+    device: str | None = None,
 ) -> Visit:
     """Segment and measure a B-scan ``(H, W)`` or a volume ``(H, W, D)``, writing nothing.
 
     Args:
         image: An array or tensor of any real type; see `scan_from_array`.
         spacing_um: Axial, lateral and optionally B-scan spacing.
+        eye: With `bundle` and `device`, as in `segment`.
+
+    Returns:
+        The scan with its segmentation and measurements.
     """
     from monai_ext.inference.bundles import load_segmenter
     from monai_ext.io.arrays import scan_from_array
 
     scan = scan_from_array(image, spacing_um=spacing_um, eye=eye)
-    segmentation, quality = screen(scan, load_segmenter(bundle)(scan))
+    segmentation, quality = screen(scan, load_segmenter(bundle, device=device)(scan))
     return Visit("array", scan, segmentation, measure(scan, segmentation, quality=quality))
 
 
@@ -126,6 +140,9 @@ def remeasure(
     Args:
         results: Scans' result folders, or the output folders of whole cohorts.
         scans: Where the scans are now, if they have moved.
+
+    Returns:
+        One `Outcome` for each result.
     """
     facts = ScanFacts(spacing_um, eye, first_bscan, fovea)
     folders = list(dict.fromkeys(result_folders(results)))
@@ -165,12 +182,26 @@ def write_scans(results: Paths, *, scans: Paths = ()) -> list[Path]:
 
 
 def load_result(folder: str | Path, *, scans: Paths = ()) -> Visit:
-    """Read a scan with its segmentation, corrections included, and its measurements and maps."""
+    """Read a result folder, with any corrections.
+
+    Args:
+        scans: Where the scan is now, if it has moved.
+
+    Returns:
+        The scan with its segmentation, and its measurements and maps.
+    """
     return read_result(Path(folder).resolve(), ScanFinder(_as_paths(scans))).visit
 
 
 def to_eyepy(result: Visit | str | Path) -> "EyeVolume":
-    """A result, or a result folder, as an eyepy volume with its boundaries and lesions."""
+    """Hand a result to eyepy.
+
+    Args:
+        result: From `load_result` or `segment_array`, or a result folder.
+
+    Returns:
+        An eyepy volume with the boundaries and lesions.
+    """
     from monai_ext.io.eyepy_volume import eyepy_volume
 
     visit = load_result(result) if isinstance(result, str | Path) else result
@@ -180,15 +211,17 @@ def to_eyepy(result: Visit | str | Path) -> "EyeVolume":
 def compare(
     results: Paths, output_dir: str | Path, *, scans: Paths = (), same_eye: bool = False
 ) -> Path:
-    """Write ``comparison.html`` and ``comparison.json``, and return the former's path.
+    """Write ``comparison.html`` and ``comparison.json``.
 
     Args:
         results: The result folders of one eye's visits, the baseline first.
         scans: Where the scans are now, if they have moved.
         same_eye: Compare even if the scans look like those of different eyes.
+
+    Returns:
+        The path of the page.
     """
-    finder = ScanFinder(_as_paths(scans))
-    stored = [read_result(folder, finder) for folder in result_folders(results, one_each=True)]
+    stored = read_measured(result_folders(results, one_each=True), ScanFinder(_as_paths(scans)))
     comparison = compare_results(stored, same_eye=same_eye)
     weights = [result.provenance.recipe.weights_sha256 for result in stored]
     page = Path(output_dir) / COMPARISON
@@ -204,7 +237,7 @@ def compare(
     return page
 
 
-def demo(output_dir: str | Path) -> list[Outcome]:
+def demo(output_dir: str | Path, *, device: str | None = None) -> list[Outcome]:
     """Simulate an eye with wet AMD as ``simulated_eye.nii.gz``, and segment it like any scan."""
     from monai_ext.simulator.eye import simulate_eye
 
@@ -214,7 +247,8 @@ def demo(output_dir: str | Path) -> list[Outcome]:
         write_label_map(partial, scan.image, scan.geometry)
         if path.exists() and not filecmp.cmp(path, partial, shallow=False):
             set_aside(path)
-    return segment(path, output_dir, eye=scan.geometry.eye, first_bscan=scan.geometry.first_bscan)
+    eye, first_bscan = scan.geometry.eye, scan.geometry.first_bscan
+    return segment(path, output_dir, eye=eye, first_bscan=first_bscan, device=device)
 
 
 def _as_paths(paths: Paths) -> list[Path]:

@@ -120,3 +120,10 @@ def test_demo_with_the_shipped_weights(tmp_path, monkeypatch, capsys):
     assert content["lesion_volume_nl"]["fluid"] > 10
     assert (tmp_path / "simulated_eye" / "report.html").is_file()
     assert f"retinaseg review {tmp_path}" in capsys.readouterr().out
+
+
+def test_commands_without_a_network_load_neither_torch_nor_monai():
+    modules = "api report.page review.serving io.inspection cohort.drafting io.dicom_report"
+    imports = "".join(f"import monai_ext.{name}; " for name in modules.split())
+    check = f"import sys; {imports}sys.exit(bool({{'torch', 'monai'}} & set(sys.modules)))"
+    assert subprocess.run([sys.executable, "-c", check]).returncode == 0

@@ -8,7 +8,7 @@ from tqdm import tqdm
 
 from monai_ext.cohort.folder import COMPARISON, write_lock
 from monai_ext.cohort.ledger import Ledger
-from monai_ext.cohort.result import Result, read_result
+from monai_ext.cohort.result import Result, read_measured
 from monai_ext.cohort.study import read_study
 from monai_ext.cohort.table import has_tables, update_tables
 from monai_ext.errors import InputError, writing_to
@@ -53,7 +53,7 @@ def update_comparisons(output_dir: Path, names: Collection[str] | None = None) -
         return
     for first, (titles, key) in tqdm(outdated.items(), "comparing", unit="eye", disable=None):
         try:
-            results = [read_result(output_dir / name) for name in titles]
+            results = read_measured([output_dir / name for name in titles])
             page = render_comparison(compare_results(results, same_eye=True), [*titles.values()])
         except InputError as error:
             logger.warning("no comparison with %s: %s", first, error)

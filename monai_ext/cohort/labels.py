@@ -17,6 +17,7 @@ from monai_ext.volume import Scan, Segmentation
 
 # A boundary that comes back within this many rows was rounded on its way, and not moved.
 UNMOVED_ROWS = 0.01
+RUN_SEARCH_VOXELS = 2**20  # As many as fit in the processor's cache.
 
 
 @dataclass(frozen=True)
@@ -120,7 +121,8 @@ class Labels:
         """Store these in one file, the lesions as runs of equal voxels."""
         lesions = self.segmentation.lesions
         voxels = lesions.transpose(2, 0, 1).ravel()
-        starts = np.r_[0, np.flatnonzero(voxels[1:] != voxels[:-1]) + 1]
+        parts = range(0, voxels.size, RUN_SEARCH_VOXELS)
+        starts = np.concatenate([[0], *(_changes_from(voxels, start) for start in parts)])
         arrays = {
             "shape": np.array(lesions.shape),
             "run_labels": voxels[starts],
@@ -173,6 +175,12 @@ def arrays_in(path: Path) -> Iterator[Mapping[str, np.ndarray]]:
             f"{path}: is missing or damaged; restore it, or move the result's folder away and "
             "segment the scan again"
         ) from error
+
+
+def _changes_from(voxels: np.ndarray, start: int) -> np.ndarray:
+    """Where a new run begins, among the `RUN_SEARCH_VOXELS` after `start`."""
+    part = voxels[start : start + RUN_SEARCH_VOXELS + 1]
+    return np.flatnonzero(part[1:] != part[:-1]) + start + 1
 
 
 def _with_lesions(old: Segmentation, lesions: np.ndarray, columns: np.ndarray) -> Segmentation:

@@ -1,10 +1,10 @@
 """One scan's result in memory: read from its folder, revised, and measured."""
 
 import getpass
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from datetime import datetime
-from functools import cached_property
 from pathlib import Path
 
 from monai_ext.cohort import folder as files
@@ -38,9 +38,15 @@ class Result:
     revision: str | None
     unwritten: Mapping[int, Labels] = field(default_factory=dict)
 
-    @cached_property
+    @property
     def visit(self) -> Visit:
-        """The segmentation as it is shown, and its measurements."""
+        """The segmentation as it is shown, and its measurements, which are taken once."""
+        # In Python 3.11, `cached_property` would keep two threads from measuring at once.
+        if "visit" not in vars(self):
+            vars(self)["visit"] = self._measure()
+        return vars(self)["visit"]
+
+    def _measure(self) -> Visit:
         version = self.provenance.latest
         rejected = version.review == "rejected"
         fovea = version.facts["fovea"].value if "fovea" in version.facts else None
@@ -97,6 +103,18 @@ def read_result(folder: Path, finder: ScanFinder | None = None) -> Result:
     """Read a result folder and its scan, with any edits of its label maps."""
     provenance = files.read_provenance(folder)
     return open_result(folder, provenance, *(finder or ScanFinder()).find(folder, provenance))
+
+
+def read_measured(folders: Sequence[Path], finder: ScanFinder | None = None) -> list[Result]:
+    """Read and measure several results, side by side."""
+
+    def read(folder: Path) -> Result:
+        result = read_result(folder, finder)
+        _ = result.visit
+        return result
+
+    with ThreadPoolExecutor(2) as threads:
+        return list(threads.map(read, folders))
 
 
 def open_result(

@@ -77,7 +77,8 @@ class CohortRunner(Engine):
         if fovea is not None and len(self.entries) > 1:
             raise InputError(f"a fovea was given for {len(self.entries)} scans; give one scan")
         if lesion_bundle is not None:
-            segmenter = CombinedSegmenter(layers=segmenter, lesions=load_segmenter(lesion_bundle))
+            lesions = load_segmenter(lesion_bundle, device=getattr(segmenter, "device", None))
+            segmenter = CombinedSegmenter(layers=segmenter, lesions=lesions)
         self.output_dir = Path(output_dir)
         own = {self.output_dir.resolve() / name for name in RESERVED}
         self.passed_over = [one for one in found.passed_over if one.path.resolve() not in own]

@@ -1,6 +1,8 @@
 """The files of one scan's result."""
 
 import json
+from collections.abc import Collection
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -27,27 +29,21 @@ def write_result(result: Result, *, report: bool, dicom_seg: bool) -> Result:
     Raises:
         StaleVersionError: If its folder has changed since it was read.
     """
-    folder, visit = result.folder, result.visit
-    if dicom_seg and result.source.format != "dicom":
-        visit = visit._replace(measurements=visit.measurements.flagged(NO_DICOM_SEG))
-        dicom_seg = False
+    folder = result.folder
     provenance = replace(
         result.provenance,
         measured_by=__version__,
         files={name: file_sha256(folder / name) for name in _maps_to_keep(result)},
         corrected_files=result.labels.corrected_files,
     )
-    with staging(folder) as staged:
-        (staged / files.VERSIONS).mkdir()
-        for number, labels in result.unwritten.items():
-            labels.save(files.labels_file(staged, number))
+    with staging(folder) as staged, ThreadPoolExecutor(1) as thread:
+        labels_written = thread.submit(_write_labels, staged, result, provenance.files)
+        visit = result.visit
+        if dicom_seg and result.source.format != "dicom":
+            visit = visit._replace(measurements=visit.measurements.flagged(NO_DICOM_SEG))
+            dicom_seg = False
         if files.LESIONS not in provenance.files:
             write_label_map(staged / files.LESIONS, visit.segmentation.lesions, visit.scan.geometry)
-        if (
-            files.LAYERS not in provenance.files
-            and (layers := result.labels.layer_map()) is not None
-        ):
-            write_label_map(staged / files.LAYERS, layers, visit.scan.geometry)
         _write_arrays(staged, visit)
         np.savez(staged / files.MAPS, allow_pickle=False, **visit.measurements.maps.to_arrays())
         draw_thumbnail(visit).save(staged / files.THUMBNAIL)
@@ -65,6 +61,7 @@ def write_result(result: Result, *, report: bool, dicom_seg: bool) -> Result:
         _write_text(staged / files.MEASUREMENTS, as_json(content))
         if dicom_seg:
             _write_dicom(staged, result, content)
+        labels_written.result()
         provenance = files.publish(staged, folder, provenance, result.revision)
     stored = replace(result, provenance=provenance, revision=provenance.revision(), unwritten={})
     vars(stored)["visit"] = result.visit  # It need not be measured again.
@@ -91,6 +88,15 @@ def _maps_to_keep(result: Result) -> list[str]:
             if still_shows[name](read_label_map(folder / name, result.scan.geometry)):
                 kept.append(name)
     return kept
+
+
+def _write_labels(staged: Path, result: Result, kept: Collection[str]) -> None:
+    """The files that need no measurement: new versions, and the layer map unless it is `kept`."""
+    (staged / files.VERSIONS).mkdir()
+    for number, labels in result.unwritten.items():
+        labels.save(files.labels_file(staged, number))
+    if files.LAYERS not in kept and (layers := result.labels.layer_map()) is not None:
+        write_label_map(staged / files.LAYERS, layers, result.scan.geometry)
 
 
 def _write_dicom(staged: Path, result: Result, content: dict[str, object]) -> None:

@@ -30,6 +30,9 @@ def read_scan(
         eye: ``"R"`` or ``"L"``, in place of the file's.
         overrule: If false, `spacing_um` and `eye` only fill in what the file lacks.
 
+    Returns:
+        Its uint8 pixels ``(H, W, D)``, with whatever is known of their geometry.
+
     Raises:
         InputError: With one line that names the file, the cause and the remedy.
     """

@@ -82,7 +82,7 @@ def orient_grid(grid: VoxelGrid) -> StoredScan:
     layering = _layering(voxels)
     axial = int(layering.argmax())
     by_content = (axial, *_fast_then_slow(voxels, axial))
-    by_spacing = _axes_by_spacing(voxels, steps_um)
+    by_spacing = _axes_by_spacing(voxels, steps_um, by_content)
 
     axes, spacing = by_content, Spacing()
     flags = [AXES_FROM_CONTENT]
@@ -113,7 +113,7 @@ def _is_plausible(voxels: np.ndarray, steps_um: np.ndarray, axes: Axes) -> bool:
     return all(keep_plausible(spacing, shape)[:2]) or is_in_micrometres(spacing, shape)
 
 
-def _axes_by_spacing(voxels: np.ndarray, steps_um: np.ndarray) -> Axes | None:
+def _axes_by_spacing(voxels: np.ndarray, steps_um: np.ndarray, by_content: Axes) -> Axes | None:
     """Rows are the finest axis and B-scans the coarsest. ``None`` if the spacing cannot tell."""
     steps = np.where(np.array(voxels.shape) > 1, steps_um, np.inf)
     if steps.min() >= PLACEHOLDER_UM:  # Micrometres stored as millimetres, with 1 for unknown.
@@ -122,7 +122,7 @@ def _axes_by_spacing(voxels: np.ndarray, steps_um: np.ndarray) -> Axes | None:
     if np.isclose(steps[axial], steps[lateral], rtol=0.01):
         return None
     if steps[bscan] < DENSE_RASTER_RATIO * steps[lateral]:
-        lateral, bscan = _fast_then_slow(voxels, axial)
+        return by_content if axial == by_content[0] else (axial, *_fast_then_slow(voxels, axial))
     return axial, lateral, bscan
 
 

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from isal import igzip
 
 from monai_ext.errors import InputError
 from monai_ext.geometry import Geometry, SourceGrid, Spacing
@@ -20,6 +21,18 @@ from monai_ext.transforms.working_grid import USUAL_FIELD_UM, likely_depth_um
 from monai_ext.volume import Scan
 
 RAS_TO_LPS = np.diag([-1.0, -1.0, 1.0])
+# Libraries that write NRRD compress with zlib, which takes seconds longer for a large scan.
+NRRD_HEADER = """NRRD0005
+type: uint8
+dimension: 3
+space: left-posterior-superior
+sizes: {sizes}
+space directions: {directions}
+kinds: domain domain domain
+encoding: {encoding}
+space origin: {origin}
+
+"""
 
 
 def editor_geometry(scan: Scan) -> Geometry:
@@ -47,19 +60,20 @@ def write_for_editor(path: Path, volume_hwd: np.ndarray, scan: Scan) -> None:
     if path.suffix != ".nrrd":
         write_label_map(path, volume_hwd, geometry)
         return
-    import nrrd  # Of the label extra, which reading a workspace does without.
-
     grid = label_grid(geometry)
     to_lps_mm = RAS_TO_LPS @ grid.affine[:3] * (UM_PER_UNIT[grid.unit] / 1000)
-    header = {
-        "space": "left-posterior-superior",
-        "space directions": to_lps_mm[:, :3].T,
-        "space origin": to_lps_mm[:, 3],
-        "kinds": ["domain"] * 3,
-        "encoding": "raw" if volume_hwd is scan.image else "gzip",
-    }
-    voxels = contiguous(volume_hwd.transpose(grid.axes).T).T
-    nrrd.write(str(path), voxels, header, compression_level=1)
+    *directions, origin = (f"({x!r},{y!r},{z!r})" for x, y, z in to_lps_mm.T.tolist())
+    voxels = contiguous(volume_hwd.transpose(grid.axes).T.astype(np.uint8, copy=False))
+    is_image = volume_hwd is scan.image  # Speckle hardly compresses.
+    header = NRRD_HEADER.format(
+        sizes=" ".join(map(str, voxels.T.shape)),
+        directions=" ".join(directions),
+        encoding="raw" if is_image else "gzip",
+        origin=origin,
+    )
+    with path.open("wb") as file:
+        file.write(header.encode())
+        file.write(voxels.data if is_image else igzip.compress(voxels.ravel().data, 1, mtime=0))
 
 
 def read_from_editor(path: Path, scan: Scan) -> np.ndarray:

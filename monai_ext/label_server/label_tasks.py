@@ -67,9 +67,11 @@ class SegmentTask(InferTask):
 
     def _segment(self, source: ScanSource, scan: Scan) -> tuple[np.ndarray, dict[str, Any]]:
         proposal = self.model.propose(scan)
+        labels = self.segments.flatten(proposal.segmentation)
+        kept = self.saved_labels.segments.relabel(labels, self.segments.names)
         with writing_to(self.saved_labels.workspace):
-            self.saved_labels.keep_proposal(source, proposal, scan)
-        return self.segments.flatten(proposal.segmentation), {
+            self.saved_labels.keep_proposed_map(source, proposal.weights_hash, kept, scan)
+        return labels, {
             "label_names": self.labels,
             "weights_sha256": proposal.weights_hash,
             "doubtful_bscans": proposal.quality.review_order,

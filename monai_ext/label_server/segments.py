@@ -83,7 +83,9 @@ class Segments:
             return self.relabel(lesions, list(scheme.lesions))
         rows = segmentation.rows[[scheme.boundaries.index(name) for name in self.boundaries]]
         labels = layer_map(rows, len(lesions))
-        np.add(lesions, len(self.layers), out=labels, where=lesions > 0)
+        for bscan in range(labels.shape[2]):
+            layers, found = labels[..., bscan], lesions[..., bscan]
+            np.maximum(layers, (found + len(self.layers)) * (found > 0), out=layers)
         return self.relabel(labels, [*self.layers, *scheme.lesions])
 
     def relabel(self, labels: np.ndarray, names: Sequence[str]) -> np.ndarray:
@@ -102,5 +104,9 @@ class Segments:
                     f"{list(self.names)}"
                 )
         values = np.array([0, *(self.values.get(name, 0) for name in names)], dtype=np.uint8)
-        bscans = np.stack([values[bscan] for bscan in labels.transpose(2, 0, 1)])
-        return bscans.transpose(1, 2, 0)
+        bscans = labels.transpose(2, 0, 1)
+        relabelled = np.zeros(bscans.shape, dtype=np.uint8)
+        for target, bscan in zip(relabelled, bscans, strict=True):
+            rows = bscan.any(axis=1)
+            target[rows] = values.take(bscan[rows])
+        return relabelled.transpose(1, 2, 0)

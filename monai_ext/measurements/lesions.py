@@ -1,9 +1,9 @@
 """The size of a lesion: volume and surface area of a bool mask ``(H, W, D)``."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
-from scipy import ndimage
 
 from monai_ext.measurements.en_face import EnFace
 from monai_ext.schemes import LESION_UNIONS, LabelScheme
@@ -25,19 +25,20 @@ def reported_classes(scheme: LabelScheme) -> dict[str, list[int]]:
     return unions | {name: [label] for name, label in labels.items()}
 
 
-def lesion_masks(
-    segmentation: Segmentation, counted: np.ndarray
-) -> Iterator[tuple[str, np.ndarray]]:
-    """Each reported class in the columns `counted` ``(W, D)``, cut to the rows with any lesion."""
-    labels = segmentation.lesions.transpose(2, 0, 1)
-    rows = np.flatnonzero(labels.max(axis=2).any(axis=0))
-    labels = labels[:, rows.min(initial=len(labels[0])) : rows.max(initial=0) + 1]
-    labels = labels * counted.T.copy()[:, None]
-    for name, (first, *others) in reported_classes(segmentation.scheme).items():
-        mask = labels == first
-        for label in others:
-            mask |= labels == label
-        yield name, mask.transpose(1, 2, 0)
+def lesion_rows(segmentation: Segmentation) -> slice:
+    """The rows from the first with any lesion to the last."""
+    rows = np.flatnonzero(segmentation.lesions.max(axis=2).any(axis=1))
+    return slice(int(rows[0]), int(rows[-1]) + 1) if rows.size else slice(0, 0)
+
+
+def lesion_mask(lesions: np.ndarray, labels: Sequence[int], counted: np.ndarray) -> np.ndarray:
+    """Where a label map ``(H, W, D)`` has one of `labels`, in the columns `counted` ``(W, D)``."""
+    bscans = lesions.transpose(2, 0, 1)
+    mask = np.zeros(bscans.shape, dtype=bool)
+    for target, bscan, columns in zip(mask, bscans, counted.T.copy(), strict=True):
+        if (found := reduce(np.logical_or, (bscan == label for label in labels))).any():
+            np.logical_and(found, columns, out=target)
+    return mask.transpose(1, 2, 0)
 
 
 def column_counts(mask: np.ndarray) -> np.ndarray:
@@ -59,33 +60,57 @@ def lesion_surface_area_mm2(mask: np.ndarray, axial_um: float, grid: EnFace) -> 
     """
     lateral_um = grid.ascans.widths_um[0]
     steps, outline_um = _crofton_steps(axial_um, lateral_um)
+    # Pixels are numbered row by row and B-scan by B-scan, with room for any step between those.
+    height, width = np.add(mask.shape[:2], np.abs(steps).max(axis=0))
+    if not (runs := _runs(mask, (height, width))).size:
+        return 0.0
+    lengths = runs[:, 1] - runs[:, 0]
+    pixels_before = np.c_[lengths.cumsum() - lengths, lengths.cumsum()]
+    outlines_um = np.zeros(len(runs))
+    for offset, um in zip(steps @ (width, 1), outline_um, strict=True):
+        staying = np.diff(np.interp(runs + offset, runs.ravel(), pixels_before.ravel()))[:, 0]
+        outlines_um += um * (lengths - staying)
+
+    # Each run borders the gap before its B-scan, and that after it.
+    sides = np.vstack([runs, runs + height * width])
     gaps_um = np.pad(np.diff(grid.bscans.centres_um), 1, mode="edge")
-    margins = np.abs(steps).max(axis=0)
-    area_um2 = 0.0
-    for gap, pair in _outline_pairs(mask, margins):
-        pieces, count = ndimage.label(pair[0] | pair[1])
-        edges = [np.bincount(at, minlength=count + 1) for at in _leaving(pair, pieces, steps)]
-        walls_um2 = outline_um @ edges / 2 * gaps_um[gap]
-        ledges = np.bincount(pieces[pair[0] ^ pair[1]], minlength=count + 1)
-        area_um2 += np.hypot(walls_um2, ledges * axial_um * lateral_um).sum()
-    return float(area_um2) / UM2_PER_MM2
+    walls_um2 = np.tile(outlines_um, 2) / 2 * gaps_um[sides[:, 0] // (height * width)]
+    pieces, covered = _pieces(sides, width)
+    ledges = 2 * covered - np.bincount(pieces, np.tile(lengths, 2))
+    areas_um2 = np.hypot(np.bincount(pieces, walls_um2), ledges * axial_um * lateral_um)
+    return float(areas_um2.sum()) / UM2_PER_MM2
 
 
-def _outline_pairs(mask: np.ndarray, margins: np.ndarray) -> Iterator[tuple[int, np.ndarray]]:
-    """Each gap with a lesion beside it, and its two B-scans ``(2, h, w)`` cut to that lesion.
+def _runs(mask: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+    """``(N, 2)``, where each run along a row starts and stops, in B-scans padded to `shape`."""
+    pixels = np.zeros(1 + shape[0] * shape[1], dtype=bool)
+    padded, edges = pixels[1:].reshape(shape), [np.zeros(0, dtype=np.int64)]
+    for index, bscan in enumerate(mask.transpose(2, 0, 1)):
+        if bscan.any():
+            padded[: len(bscan), : bscan.shape[1]] = bscan
+            edges.append(np.flatnonzero(pixels[1:] != pixels[:-1]) + index * padded.size)
+    return np.concatenate(edges).reshape(-1, 2)
 
-    Gap n lies before B-scan n. Empty `margins` are added below and at the right.
-    """
-    bscans = mask.transpose(2, 0, 1)
-    in_bscan = np.pad([bscan.any() for bscan in bscans], 1)
-    for gap in np.flatnonzero(in_bscan[:-1] | in_bscan[1:]).tolist():
-        beside = bscans[max(gap - 1, 0) : gap + 1]
-        either = beside[0] | beside[-1]
-        rows, ascans = (np.flatnonzero(either.any(axis=axis)) for axis in (1, 0))
-        cut = beside[:, rows[0] : rows[-1] + 1, ascans[0] : ascans[-1] + 1]
-        pair = np.zeros((2, *(cut.shape[1:] + margins)), dtype=bool)
-        pair[: len(cut), : cut.shape[1], : cut.shape[2]] = cut
-        yield gap, pair
+
+def _pieces(runs: np.ndarray, width: int) -> tuple[np.ndarray, np.ndarray]:
+    """The connected piece of each of `runs`, which may overlap, and the pixels in each piece."""
+    from scipy.sparse import coo_array, csgraph  # Slow to import, and a dry eye does without.
+
+    order = np.argsort(runs[:, 0], kind="stable")
+    reach = np.maximum.accumulate(runs[order, 1])
+    apart = runs[order[1:], 0] > reach[:-1]
+    starts, stops = runs[order, 0][np.r_[True, apart]], reach[np.r_[apart, True]]
+    # Of two merged runs that touch across rows, one is the first that the other touches.
+    links = []
+    for shift in (-width, width):
+        first = np.searchsorted(stops[:-1], starts + shift, side="right")
+        touches = (starts[first] < stops + shift) & (stops[first] > starts + shift)
+        links.append([np.flatnonzero(touches), first[touches]])
+    ends = np.hstack(links)
+    graph = coo_array((np.ones(ends.shape[1]), tuple(ends)), shape=(len(starts),) * 2)
+    _, merged = csgraph.connected_components(graph, directed=False)
+    pieces = merged[np.searchsorted(starts, runs[:, 0], side="right") - 1]
+    return pieces, np.bincount(merged, stops - starts)
 
 
 def _crofton_steps(axial_um: float, lateral_um: float) -> tuple[np.ndarray, np.ndarray]:
@@ -103,13 +128,3 @@ def _crofton_steps(axial_um: float, lateral_um: float) -> tuple[np.ndarray, np.n
     shares = np.diff(angles, append=np.pi + angles[0])
     shares = (shares + np.roll(shares, 1)) / 2
     return steps, shares * pixel_um.prod() / np.linalg.norm(steps * pixel_um, axis=1)
-
-
-def _leaving(pair: np.ndarray, pieces: np.ndarray, steps: np.ndarray) -> Iterator[np.ndarray]:
-    """For each step, the piece of each pixel of `pair` from which it leads out.
-
-    A step to the left of a row lands in the margin of the row before.
-    """
-    pixels = pair.ravel()
-    for offset in steps @ (pieces.shape[1], 1):
-        yield pieces.take(np.flatnonzero(pixels[:-offset] > pixels[offset:]), mode="wrap")

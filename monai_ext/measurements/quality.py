@@ -147,7 +147,7 @@ def screen(
 ) -> tuple[Segmentation, Quality]:
     """Judge a result and clear the lesions that do not count, as in the disc or in a blink."""
     quality = assess_quality(scan, segmentation, drawing)
-    if not quality.usable:
+    if not (quality.usable and segmentation.lesions.max(axis=0)[~quality.counted].any()):
         return segmentation, quality
     kept = segmentation.lesions.transpose(2, 0, 1) * quality.counted.T.copy()[:, None]
     return replace(segmentation, lesions=kept.transpose(1, 2, 0)), quality

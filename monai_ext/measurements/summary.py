@@ -20,7 +20,8 @@ from monai_ext.measurements.fovea import Fovea, find_fovea
 from monai_ext.measurements.lesions import (
     UM2_PER_MM2,
     column_counts,
-    lesion_masks,
+    lesion_mask,
+    lesion_rows,
     lesion_surface_area_mm2,
     reported_classes,
 )
@@ -194,7 +195,9 @@ def _draw_maps(
         fovea = _find_fovea(scan, retina_alone(segmentation), quality)
     lesions_um, surfaces_mm2, thickness_um, tilt = {}, {}, {}, None
     if axial_um is not None:
-        for name, mask in lesion_masks(segmentation, quality.counted):
+        band = segmentation.lesions[lesion_rows(segmentation)]
+        for name, labels in reported_classes(segmentation.scheme).items():
+            mask = lesion_mask(band, labels, quality.counted)
             lesions_um[name] = column_counts(mask) * np.float32(axial_um)
             if raster:
                 surfaces_mm2[name] = lesion_surface_area_mm2(mask, axial_um, raster)

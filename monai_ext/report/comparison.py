@@ -1,9 +1,10 @@
 """The page of ``retinaseg compare``: visits of one eye side by side, and their change."""
 
 from collections.abc import Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
-from monai_ext.measurements.change import Change
+from monai_ext.measurements.change import Change, Visit
 from monai_ext.measurements.summary import Measurements
 from monai_ext.measurements.thickness import RETINA
 from monai_ext.measurements.visits import Comparison
@@ -38,15 +39,11 @@ class MapRow(NamedTuple):
 def render_comparison(comparison: Comparison, titles: Sequence[str] | None = None) -> str:
     """The page's HTML, to be saved as UTF-8. `titles` head the columns in place of their names."""
     visits, changes = comparison
-    columns = []
     colours: dict[str, str] = {}
-    for title, visit, change in zip(
-        titles or comparison.titles, visits, [None, *changes], strict=True
-    ):
-        view = FundusView.of(visit.measurements)
+    for visit in visits:
         colours |= lesion_colours(visit.measurements.lesions)
-        shown = bscan_viewer(visit), lesion_solids(visit, view)
-        columns.append(Column(title, visit.name, visit.measurements, change, view, *shown))
+    with ThreadPoolExecutor(2) as threads:
+        columns = list(threads.map(_column, titles or comparison.titles, visits, [None, *changes]))
 
     views = [column.view if column.measurements.quality.usable else None for column in columns]
     rows = [*_thickness_rows(views, changes), *_lesion_rows(views, changes, colours)]
@@ -72,6 +69,12 @@ def render_comparison(comparison: Comparison, titles: Sequence[str] | None = Non
         reach_um=max((view.reach_um for view in views if view), default=None),
         map_rows=[row for row in rows if any(row.maps)],
     )
+
+
+def _column(title: str, visit: Visit, change: Change | None) -> Column:
+    view = FundusView.of(visit.measurements)
+    shown = bscan_viewer(visit), lesion_solids(visit, view)
+    return Column(title, visit.name, visit.measurements, change, view, *shown)
 
 
 def _thickness_rows(views: Sequence[FundusView | None], changes: Sequence[Change]) -> list[MapRow]:

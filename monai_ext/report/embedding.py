@@ -22,7 +22,8 @@ def embed_array(values: np.ndarray, dtype: str) -> str:
 def embed_runs(labels: np.ndarray) -> str:
     """Runs of equal uint8 labels in row-major order, each as 256 × its length plus its label."""
     values = labels.ravel()
-    starts = np.r_[0, np.flatnonzero(values[1:] != values[:-1]) + 1]
-    # A length has 24 bits.
-    starts = np.union1d(starts, np.arange(0, values.size, 2**24 - 1))
+    is_start = np.empty(values.size, dtype=bool)
+    np.not_equal(values[1:], values[:-1], out=is_start[1:])
+    is_start[:: 2**24 - 1] = True  # A length has 24 bits.
+    starts = np.flatnonzero(is_start)
     return embed_array(np.diff(starts, append=values.size) << 8 | values[starts], "<u4")

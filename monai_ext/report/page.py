@@ -1,5 +1,8 @@
 """``report.html``: one scan's numbers, B-scans, maps and lesions on a self-contained page."""
 
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
 from monai_ext.measurements.change import Visit
 from monai_ext.measurements.device import compare_with_device
 from monai_ext.measurements.summary import Measurements
@@ -24,6 +27,14 @@ def render_report(
 ) -> str:
     """The page's HTML, to be saved as UTF-8. Parts that the scan cannot support are left out."""
     visit = Visit(name, scan, segmentation, measurements)
+    with ThreadPoolExecutor(1) as thread:
+        viewer = thread.submit(bscan_viewer, visit)
+        return render_template("report.html", **_around_viewer(visit), viewer=viewer.result())
+
+
+def _around_viewer(visit: Visit) -> dict[str, Any]:
+    """The template's values for the numbers, the maps and the 3D view."""
+    measurements = visit.measurements
     view = FundusView.of(measurements)
     colours = lesion_colours(measurements.lesions)
     layers = [name for name in WHOLE_RETINA if name in measurements.thickness_maps_um]
@@ -46,17 +57,15 @@ def render_report(
             for lesion, heights_um in measurements.lesion_maps_um.items()
             if heights_um.any()
         ]
-    return render_template(
-        "report.html",
-        name=name,
-        measurements=measurements,
-        layers=layers,
-        colours=colours,
-        viewer=bscan_viewer(visit),
-        view=view,
-        thickness_maps=thickness_maps,
-        lesion_maps=lesion_maps,
-        device=device,
-        fundus=fundus_picture(scan.fundus, view),
-        solids=lesion_solids(visit, view),
-    )
+    return {
+        "name": visit.name,
+        "measurements": measurements,
+        "layers": layers,
+        "colours": colours,
+        "view": view,
+        "thickness_maps": thickness_maps,
+        "lesion_maps": lesion_maps,
+        "device": device,
+        "fundus": fundus_picture(visit.scan.fundus, view),
+        "solids": lesion_solids(visit, view),
+    }

@@ -5,9 +5,11 @@ from typing import Any
 import numpy as np
 
 from monai_ext.measurements.change import Visit
+from monai_ext.measurements.lesions import lesion_rows
 from monai_ext.report.colours import lesion_colours
 from monai_ext.report.embedding import embed_array
 from monai_ext.report.fundus import FundusView
+from monai_ext.volume import Segmentation
 
 # The most cells along the A-scans, B-scans and rows in which a class is modelled.
 MAX_CELLS = np.array([160, 96, 64])
@@ -26,23 +28,21 @@ def lesion_solids(visit: Visit, view: FundusView | None) -> dict[str, Any] | Non
     axial_um = measurements.geometry.spacing.axial_um
     if view is None or measurements.grid is None or axial_um is None:
         return None
-    labels = segmentation.lesions.transpose(2, 0, 1)
-    inside = (labels != 0) & measurements.quality.counted.T.copy()[:, None]
-    bscan, row, ascan = np.unravel_index(np.flatnonzero(inside), labels.shape)
-    if not row.size:
+    if not (found := _edges(segmentation, measurements.quality.counted)).size:
         return None
-    floor = np.full_like(row, row.max())
+    ascan, bscan, row, above, below = found
+    floor = np.full_like(row, row.max() - 1)
     if segmentation.rows is not None and "BM" in segmentation.scheme.boundaries:
-        floor = segmentation.rows[segmentation.scheme.boundaries.index("BM")].astype(int)[
-            ascan, bscan
-        ]
-    voxels, classes = np.stack([ascan, bscan, floor - row]), labels[bscan, row, ascan]
+        bruch = segmentation.rows[segmentation.scheme.boundaries.index("BM")]
+        floor = bruch[ascan, bscan].astype(int)
+    edges = np.stack([ascan, bscan, floor - row + 1])
 
-    present = np.flatnonzero(np.bincount(classes))
+    present = np.flatnonzero(np.bincount(above)[1:]) + 1
     colours = list(lesion_colours(segmentation.scheme.lesions).values())
     meshes = []
     for label in present:
-        vertices, faces = _surface(voxels[:, classes == label], MAX_VERTICES // len(present))
+        starts, stops = edges[:, above == label], edges[:, below == label]
+        vertices, faces = _surface(starts, stops, MAX_VERTICES // len(present))
         x = _position_um(vertices[:, 0], view.ascans_um)
         y = _position_um(vertices[:, 1], view.bscans_um)
         vertices_um = np.stack([x, y, vertices[:, 2] * axial_um], axis=1)
@@ -56,20 +56,48 @@ def lesion_solids(visit: Visit, view: FundusView | None) -> dict[str, Any] | Non
     return {"meshes": meshes, "box": view.box_um, "rings": view.rings_um, "compass": view.compass}
 
 
-def _surface(voxels: np.ndarray, max_vertices: int) -> tuple[np.ndarray, np.ndarray]:
-    """Vertices ``(V, 3)`` in voxel indices and faces ``(F, 3)`` around voxels ``(3, N)``."""
+def _edges(segmentation: Segmentation, counted: np.ndarray) -> np.ndarray:
+    """Where the label changes down a `counted` column. Edges are far fewer than voxels.
+
+    Returns:
+        ``(5, N)``: the A-scan, the B-scan, the row below the edge, and the labels above and below.
+    """
+    rows, found = lesion_rows(segmentation), []
+    band = np.zeros((rows.stop - rows.start + 2, len(counted)), dtype=np.uint8)
+    for index, columns in enumerate(counted.T.copy()):
+        np.multiply(segmentation.lesions[rows, :, index], columns, out=band[1:-1])
+        row, ascan = np.divmod(np.flatnonzero(band[:-1] != band[1:]), len(columns))
+        labels = band[row, ascan], band[row + 1, ascan]
+        found.append(np.stack([ascan, np.full_like(row, index), rows.start + row, *labels]))
+    return np.hstack(found)
+
+
+def _surface(
+    starts: np.ndarray, stops: np.ndarray, max_vertices: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Vertices ``(V, 3)`` in voxel indices and faces ``(F, 3)`` around upright runs of voxels.
+
+    Args:
+        starts: ``(3, N)``, the lowest voxel of each run, and `stops` the one above its highest.
+    """
     from scipy.ndimage import gaussian_filter
     from skimage.measure import marching_cubes
 
-    corner = voxels.min(axis=1)
-    offsets = voxels - corner[:, None]
-    extent = offsets.max(axis=1) + 1
+    corner = starts.min(axis=1)
+    extent = stops.max(axis=1) - corner + (1, 1, 0)
+    offsets = np.hstack([starts, stops]) - corner[:, None]
+    signs = np.repeat([1, -1], starts.shape[1])
     cell = np.ceil(extent / MAX_CELLS).astype(int)
     while True:
         # Two empty cells on every side close the surface.
         shape = (extent - 1) // cell + 5
         flat = np.ravel_multi_index(tuple(offsets // cell[:, None] + 2), shape)
-        counts = np.bincount(flat, minlength=shape.prod()).reshape(shape)
+        # An edge fills or empties its own cell from where it lies, and all the cells above it.
+        whole, part = (
+            np.bincount(flat, signs * rows, shape.prod()).reshape(shape)
+            for rows in (cell[2], offsets[2] % cell[2])
+        )
+        counts = whole.cumsum(axis=2) - part
         filled = gaussian_filter(counts / cell.prod(), SMOOTHING_CELLS, output=np.float32)
         vertices, faces, _, _ = marching_cubes(filled, min(SURFACE_LEVEL, filled.max() / 2))
         if len(vertices) <= max_vertices:

@@ -1,11 +1,14 @@
 from datetime import date
+from functools import partial
 
+import imagecodecs
 import numpy as np
 import pydicom
 import pytest
 from pydicom import uid
 
 from monai_ext.io.discovery import discover, find_scans
+from monai_ext.io.readers import read_stored
 from monai_ext.io.reading import read_scan
 from tests.io import oct_files as files
 from tests.io.oct_files import SPACING_UM, codes, item, planes, refusal, retina, write_dicom
@@ -165,6 +168,16 @@ def test_run_length_lossless_16_bit_and_headerless_files(path):
     assert np.array_equal(read_scan(path).image, IMAGE)
     write_dicom(path, IMAGE.astype(np.uint16) * 257, encode=files.JPEG_LOSSLESS)
     assert np.array_equal(read_scan(path).image, IMAGE)
+
+
+def test_jpeg_2000_gives_what_pydicom_gives_and_keeps_to_the_headers_size(path):
+    syntax, encode = files.JPEG_2000
+    twelve_bits = partial(imagecodecs.jpeg2k_encode, codecformat="j2k", bitspersample=12)
+    write_dicom(path, IMAGE.astype(np.uint16) * 16, encode=(syntax, twelve_bits), BitsStored=12)
+    (source,) = find_scans([path])
+    assert np.array_equal(read_stored(source).bscans, pydicom.dcmread(path).pixel_array)
+    write_dicom(path, IMAGE, encode=(syntax, lambda bscan: encode(bscan.repeat(2, axis=0))))
+    assert "cannot be decoded" in refusal(path)
 
 
 def test_scrambled_zeiss_pixels_name_the_export_that_is_needed(path):

@@ -1,14 +1,18 @@
 """Read DICOM Ophthalmic Tomography: one multi-frame file, or a series of files."""
 
 import datetime
-from collections.abc import Iterator
+import os
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext, suppress
+from functools import partial
 from pathlib import Path
 
+import imagecodecs
 import numpy as np
 from pydicom import Dataset, dcmread, uid
 from pydicom.encaps import generate_frames
 from pydicom.pixels import iter_pixels
+from pydicom.pixels.utils import get_j2k_parameters
 
 from monai_ext.errors import InputError
 from monai_ext.examination import Examination
@@ -29,6 +33,7 @@ from monai_ext.io.source import ScanSource, StoredScan
 
 # pydicom's own decoders for these are under the GPL or can end the process on bad data.
 LOSSLESS_JPEG = (uid.JPEGLossless, uid.JPEGLosslessSV1)
+JPEG_2000 = (uid.JPEG2000Lossless, uid.JPEG2000)
 END_OF_JPEG = b"\xff\xd9"
 ZEISS_REMEDY = "Zeiss scrambles the pixels of its own DICOM files; export the cube as .img"
 FUNDUS_MODALITIES = ("OP", "OPM", "OPTENF", "XC")
@@ -111,7 +116,7 @@ def _decode(dataset: Dataset) -> list[np.ndarray]:
     compressed = syntax not in uid.UncompressedTransferSyntaxes
     remedy = ZEISS_REMEDY if _is_zeiss(dataset) else "export it uncompressed"
     try:
-        frames = list(_lossless_jpeg(dataset) if syntax in LOSSLESS_JPEG else iter_pixels(dataset))
+        frames = _decode_frames(dataset, syntax)
     except Exception as error:
         if not compressed:
             raise
@@ -126,13 +131,33 @@ def _decode(dataset: Dataset) -> list[np.ndarray]:
     return frames
 
 
-def _lossless_jpeg(dataset: Dataset) -> Iterator[np.ndarray]:
-    from imagecodecs import jpeg8_decode
+def _decode_frames(dataset: Dataset, syntax: uid.UID) -> list[np.ndarray]:
+    """Decode the slow kinds on all cores, which pydicom's plug-ins for them cannot use."""
+    if syntax in LOSSLESS_JPEG:
+        decode = _lossless_jpeg
+    elif syntax in JPEG_2000 and (dataset.SamplesPerPixel, dataset.PixelRepresentation) == (1, 0):
+        decode = partial(_jpeg_2000, shape=(dataset.Rows, dataset.Columns))
+    else:
+        return list(iter_pixels(dataset))
+    frames = generate_frames(dataset.PixelData, number_of_frames=count_frames(dataset))
+    with ThreadPoolExecutor(os.cpu_count()) as threads:
+        return list(threads.map(decode, frames))
 
-    for frame in generate_frames(dataset.PixelData, number_of_frames=count_frames(dataset)):
-        if END_OF_JPEG not in frame[-4:]:
-            raise EOFError("a frame is cut short")
-        yield jpeg8_decode(frame)
+
+def _lossless_jpeg(frame: bytes) -> np.ndarray:
+    if END_OF_JPEG not in frame[-4:]:
+        raise EOFError("a frame is cut short")
+    return imagecodecs.jpeg8_decode(frame)
+
+
+def _jpeg_2000(frame: bytes, shape: tuple[int, int]) -> np.ndarray:
+    """The array that it fills refuses a frame of another size than the header's."""
+    stated = get_j2k_parameters(frame)
+    bits = next(bits for bits in (8, 16, 32) if stated["precision"] <= bits)
+    pixels = np.empty(shape, f"{'i' if stated['is_signed'] else 'u'}{bits // 8}")
+    imagecodecs.jpeg2k_decode(frame, out=pixels)
+    # As pydicom does, go by the header where the stream calls the same bits signed.
+    return pixels.view(f"u{bits // 8}") & (2 ** stated["precision"] - 1)
 
 
 def _is_zeiss(header: Dataset) -> bool:

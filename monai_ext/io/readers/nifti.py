@@ -36,7 +36,10 @@ def read_grid(path: Path) -> VoxelGrid:
         check_shape(shape)
         if not compressed:
             check_complete(path, offset + math.prod(shape) * dtype.itemsize)
-        voxels = nibabel.volumeutils.array_from_file(shape, dtype, stream, offset, mmap=False)
+        stream.seek(offset)
+        voxels = np.empty(shape, dtype, order="F")
+        if stream.readinto(voxels.ravel("F").view(np.uint8)) < voxels.nbytes:
+            raise EOFError("its voxels are cut short")
         stream.read(1)  # Only reaching the end verifies the checksum.
     if dtype.names:
         voxels = to_grey(structured_to_unstructured(voxels.T)).T
