@@ -1,55 +1,98 @@
-"""Segmenting one scan of each size through each interface, with both bundles."""
+"""Segmenting one scan of each size through each interface."""
 
 import json
+import shutil
 import subprocess
+import sys
 from collections.abc import Iterator
-from urllib.request import ProxyHandler, Request, build_opener
+from contextlib import contextmanager
 
-from benchmarks.speed.inputs import SIZES, Inputs
-from benchmarks.speed.timing import (
-    COMMAND,
-    Cost,
-    bundle_runner,
-    header,
-    peak_gb,
-    process,
-    row,
-    seconds,
-)
-from monai_ext import segment
+import requests
 
-BUNDLES = ("sd_retinanet", "fluid_3d")
+from benchmarks.speed.inputs import LARGEST, Inputs
+from benchmarks.speed.timing import COMMAND, bundle_runner, header, process, row, seconds, table
+from monai_ext import segment, segment_array
+from monai_ext.io.reading import read_scan
+
+USUAL = "Spectralis"
+START_UP = {
+    "`retinaseg --help`": (COMMAND, "--help"),
+    "Importing what `measure` and `compare` need": (sys.executable, "-c", "import monai_ext.api"),
+    "`import monai`, and nothing else": (sys.executable, "-c", "import monai"),
+}
 
 
-def warm_label_requests(inputs: Inputs, size: str) -> Iterator[Cost]:
-    """For each bundle, the second request for the scan, as 3D Slicer makes it."""
-    studies = inputs.scan(size).parent
-    command = [COMMAND, "label", studies, "--port", "0", "-o", inputs.new_folder()]
+class LabelClient:
+    """Asks a running `retinaseg label` as 3D Slicer does."""
+
+    def __init__(self, url: str) -> None:
+        self.url, self.session = url, requests.Session()
+        self.session.trust_env = False  # No proxy.
+
+    def ask(self, method: str, path: str, **options: object) -> requests.Response:
+        response = self.session.request(method, self.url + path, **options)
+        response.raise_for_status()
+        return response
+
+    def infer(self, image: str) -> None:
+        query, params = {"image": image, "output": "image"}, {"result_extension": ".nrrd"}
+        form = {"params": json.dumps(params)}
+        self.label = self.ask("POST", "/infer/sd_retinanet", params=query, data=form).content
+
+    def save(self, image: str) -> None:
+        label = {"label": ("label.nrrd", self.label)}
+        self.ask("PUT", "/datastore/label", params={"image": image}, files=label)
+
+
+@contextmanager
+def label_server(inputs: Inputs) -> Iterator[LabelClient]:
+    """Serve a scan of each size, and wait until the ranking in the background is over."""
+    studies = inputs.new_folder()
+    for size in inputs.sizes:
+        shutil.copyfile(inputs.scan(size), studies / f"{size}.nii.gz")
+    options = ["--port", "0", "--bundle", "sd_retinanet", "-o", inputs.new_folder()]
+    command = [COMMAND, "label", studies, *options]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
         try:
-            url = next(line for line in server.stdout if line.startswith("Serving")).split()[-1]
-            form = f"params={json.dumps({'result_extension': '.nrrd'})}".encode()
-
-            def infer(bundle: str) -> None:
-                request = Request(f"{url}/infer/{bundle}?image=scan", form)
-                build_opener(ProxyHandler({})).open(request).read()
-
-            for bundle in BUNDLES:
-                infer(bundle)
-                yield Cost(seconds(infer, bundle), peak_gb(server.pid))
+            serving = next(line for line in server.stdout if line.startswith("Serving"))
+            client, ranked = LabelClient(serving.split()[-1]), 0
+            while ranked < len(inputs.sizes):
+                answer = client.session.post(f"{client.url}/activelearning/least_sure", json={})
+                if answer.status_code != 400:  # That says that none is ranked yet.
+                    ranked = answer.json()["ranked"]
+            yield client
         finally:
             server.terminate()
 
 
+def time_interfaces(inputs: Inputs, size: str) -> dict[str, object]:
+    path, out = inputs.scan(size), inputs.new_folder
+    cells: dict[str, object] = {
+        "`retinaseg segment`": process(COMMAND, "segment", path, "-o", out()),
+        # Later parts go on with this result.
+        "Python, `segment`": seconds(inputs.result, size),
+    }
+    if size != LARGEST:
+        scan = read_scan(path)
+        cells["Python, `segment_array`"] = seconds(segment_array, scan.image, scan.geometry.spacing)
+        cells["Python, `segment` with `fluid_3d`"] = seconds(
+            segment, path, out(), bundle="fluid_3d"
+        )
+    if size == USUAL:
+        cells["Bundle runner"] = bundle_runner("sd_retinanet", dataset_dir=path, output_dir=out())
+    return cells
+
+
 def run(inputs: Inputs) -> None:
-    scans, out = [inputs.scan(size) for size in SIZES], inputs.new_folder
-    requests = zip(*(list(warm_label_requests(inputs, size)) for size in SIZES), strict=True)
-    header("With its report", *SIZES)
-    for bundle, costs in zip(BUNDLES, requests, strict=True):
-        commands = (process(COMMAND, "segment", s, "-o", out(), "--bundle", bundle) for s in scans)
-        row(f"`{bundle}`, command", commands)
-        runners = (bundle_runner(bundle, dataset_dir=scan, output_dir=out()) for scan in scans)
-        row(f"`{bundle}`, bundle runner", runners)
-        segment(scans[0], out(), bundle=bundle)
-        row(f"`{bundle}`, warm Python", (seconds(segment, s, out(), bundle=bundle) for s in scans))
-        row(f"`{bundle}`, warm MONAI Label, no report", costs)
+    for bundle in ("sd_retinanet", "fluid_3d"):
+        segment(inputs.scan("B-scan"), inputs.new_folder(), bundle=bundle)
+    columns = {size: time_interfaces(inputs, size) for size in inputs.sizes}
+    with label_server(inputs) as client:
+        for size, cells in columns.items():
+            cells["MONAI Label, segmenting"] = seconds(client.infer, size)
+            cells["MONAI Label, saving a label"] = seconds(client.save, size)
+    table("Interface", columns)
+    print()
+    header("Start-up", "Time")
+    for task, command in START_UP.items():
+        row(task, [process(*command).seconds])

@@ -13,7 +13,7 @@ from benchmarks.speed.timing import header, row, seconds
 from monai_ext.data.phantom import simulated_cases
 from monai_ext.inference.bundles import build, load_bundle
 
-STEPS = 16
+STEPS = 9
 # As many classes as the shipped weights have, from those that simulated eyes are graded for.
 LESIONS = {
     "sd_retinanet": {"fluid": ["ILM", "IB-RPE"], "PED": ["IB-RPE", "BM"]},
@@ -44,12 +44,16 @@ def time_steps(inputs: Inputs, bundle: str, *, plain: bool) -> tuple[float, floa
     return loading, median(seconds(trainer._iteration, trainer, batch) for batch in batches)
 
 
+def time_bundles(inputs: Inputs, *, plain: bool) -> list[tuple[float, float]]:
+    return [time_steps(inputs, bundle, plain=plain) for bundle in LESIONS]
+
+
 def run(inputs: Inputs) -> None:
+    # A process each, since tuning the allocator cannot be undone.
+    with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
+        jobs = [pool.submit(time_bundles, inputs, plain=plain) for plain in (False, True)]
+        timings = [job.result() for job in jobs]
     header("Training step", "Time", "Plain float32", "Ratio", "Share of data loading")
-    for bundle in LESIONS:
-        # A process each, since tuning the allocator cannot be undone.
-        with ProcessPoolExecutor(1, get_context("spawn"), max_tasks_per_child=1) as pool:
-            jobs = [pool.submit(time_steps, inputs, bundle, plain=p) for p in (False, True)]
-            (loading, fast), (_, plain) = (job.result() for job in jobs)
+    for bundle, (loading, fast), (_, plain) in zip(LESIONS, *timings, strict=True):
         cells = [f"{fast * 1000:.0f} ms", f"{plain * 1000:.0f} ms", f"{plain / fast:.1f}"]
         row(f"`{bundle}`", [*cells, f"{loading / (loading + fast):.0%}"])

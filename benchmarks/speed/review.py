@@ -1,18 +1,9 @@
-"""How long a grader waits in a large study: for its page, for a volume, for each edit and save.
+"""How long a grader waits in Chromium: for a study's page, for a volume, for an edit and a save."""
 
-    python benchmarks/study.py RESULT OUT
-    python benchmarks/review.py OUT
-
-It needs Chromium and its driver, and saves corrections to OUT. Beside the time on the clock, it
-gives the CPU time of the server and of the browser's tab, which other work disturbs less.
-"""
-
-import argparse
 import os
 import shutil
 import socket
 import threading
-import time
 from collections.abc import Callable
 from contextlib import closing
 from functools import partial
@@ -21,13 +12,13 @@ from statistics import median
 
 from selenium import webdriver
 
-from monai_ext.cohort.table import update_tables
+from benchmarks.speed.timing import seconds
 from monai_ext.review.desk import Desk
 from monai_ext.review.serving import build_server
 from monai_ext.review.web import HOST
 
 SWITCHES = "headless disable-gpu disable-background-networking window-size=1366,768"
-VOLUMES, MOVES = 3, 20
+VOLUMES, MOVES = 2, 20
 PRELUDE = """
 const done = arguments[0], frame = () => new Promise(requestAnimationFrame);
 const until = async (ready) => { while (!ready()) await new Promise((go) => setTimeout(go, 20)); };
@@ -59,7 +50,6 @@ def start_browser() -> webdriver.Chrome:
         options.add_argument(f"--{switch}")
     browser = webdriver.Chrome(options, webdriver.ChromeService(shutil.which("chromedriver")))
     browser.set_script_timeout(300)
-    browser.execute_cdp_cmd("Performance.enable", {})
     return browser
 
 
@@ -72,16 +62,8 @@ class Stopwatch:
 
     def time(self, task: str, work: str | Callable[[], object], *, count: int = 1) -> None:
         """Time a script in the page, or a function, that does a task `count` times."""
-        before = self._clocks()
-        self.run(work) if isinstance(work, str) else work()
-        # A new page may have a new process, whose clock starts again.
-        times = [b - a if b >= a else b for a, b in zip(before, self._clocks(), strict=True)]
-        self.laps.setdefault(task, []).append([seconds / count for seconds in times])
-
-    def _clocks(self) -> tuple[float, float, float]:
-        metrics = self.browser.execute_cdp_cmd("Performance.getMetrics", {})["metrics"]
-        tab = next(metric["value"] for metric in metrics if metric["name"] == "ProcessTime")
-        return time.perf_counter(), time.process_time(), tab
+        taken = seconds(self.run, work) if isinstance(work, str) else seconds(work)
+        self.laps.setdefault(task, []).append(taken / count)
 
 
 def draw(browser: webdriver.Chrome) -> None:
@@ -109,24 +91,16 @@ def time_review(watch: Stopwatch, address: str) -> None:
         watch.time("The tables after that, in the background", "await ask('tables');")
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("output_dir", type=Path, help="a study from benchmarks/study.py")
-    output_dir = parser.parse_args().output_dir.resolve()
+def time_browsing(output_dir: Path) -> dict[str, float]:
+    """The median time of each task. Corrections are saved to `output_dir`."""
     with start_browser() as browser:
         watch = Stopwatch(browser)
-        (output_dir / ".retinaseg-results.json").unlink(missing_ok=True)
-        watch.time("Writing the tables and index.html", partial(update_tables, output_dir))
-        watch.time("Opening index.html", partial(browser.get, (output_dir / "index.html").as_uri()))
+        index = (output_dir / "index.html").as_uri()
+        watch.time("Opening `index.html`", partial(browser.get, index))
         with socket.create_server((HOST, 0)) as listener, closing(Desk(output_dir)) as desk:
             desk.await_tables()
             server = build_server(desk)
             threading.Thread(target=server.run, args=([listener],), daemon=True).start()
             time_review(watch, f"http://{HOST}:{listener.getsockname()[1]}/")
-    print("| Median, s | Clock | Server's CPU | Tab's CPU |\n|---|---|---|---|")
-    for task, laps in watch.laps.items():
-        print("|", task, *(f"| {median(times):.3f}" for times in zip(*laps, strict=True)), "|")
-
-
-if __name__ == "__main__":
-    main()
+            server.should_exit = True
+    return {task: median(laps) for task, laps in watch.laps.items()}
