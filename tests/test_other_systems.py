@@ -10,10 +10,12 @@ import pytest
 import torch
 
 from monai_ext.cli import main
+from monai_ext.cohort import runner
 from monai_ext.errors import FileInUseError
 from monai_ext.inference.bundles import build, find_bundle, load_bundle
 from monai_ext.io import atomic
 from tests.bundles.tiny_runs import eyes
+from tests.cohort.conftest import Cohort
 
 
 @pytest.fixture
@@ -39,6 +41,19 @@ def test_a_virus_scanner_is_waited_for_and_an_open_file_is_named(refusals, tmp_p
     with pytest.raises(FileInUseError, match=r"a\.csv: it is open in another program"):
         atomic.write_at_once(tmp_path / "a.csv", "new")
     assert [path.read_bytes() for path in tmp_path.iterdir()] == [b"old\r\n"]
+
+
+def test_a_table_open_in_excel_costs_a_run_no_scan(refusals, tmp_path, monkeypatch):
+    cohort = Cohort(tmp_path, "abc")
+    cohort.run(cohort.scans / "a.nii.gz")
+    monkeypatch.setattr(runner, "TABLES_EVERY_S", 0)
+    refusals["measurements.csv"] = 1000
+    with pytest.raises(FileInUseError, match=r"measurements\.csv"):
+        cohort.run()
+    refusals.clear()
+    assert cohort.run() == []
+    assert [*cohort.table()] == ["a", "b", "c"]
+    assert not [*cohort.out.glob("*yours*")]
 
 
 def test_a_console_without_a_names_letters_does_not_fail_a_command(tmp_path, monkeypatch):

@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 
 from monai_ext.cohort.provenance import PROVENANCE, Provenance, file_sha256
 from monai_ext.errors import InputError
-from monai_ext.io.atomic import set_aside
+from monai_ext.io.atomic import move, set_aside
 
 logger = logging.getLogger(__name__)
 
@@ -137,9 +137,9 @@ def publish(staged: Path, folder: Path, provenance: Provenance, revision: str | 
         if not is_result(folder):
             if folder.is_dir():
                 folder.rmdir()
-            staged.rename(folder)
+            move(staged, folder)
         elif revision_of(folder, read_provenance(folder)) == revision:
-            staged.rename(folder / PENDING)
+            move(staged, folder / PENDING)
             _finish_save(folder)
         else:
             raise StaleVersionError(
@@ -155,7 +155,7 @@ def _finish_save(folder: Path) -> None:
         old, new = Provenance.read(folder).files, Provenance.read(pending).files
         (folder / VERSIONS).mkdir(exist_ok=True)
         for path in [*pending.glob(f"{VERSIONS}/*")]:
-            path.replace(folder / VERSIONS / path.name)
+            move(path, folder / VERSIONS / path.name)
         for name in RESULT_FILES:
             path, arriving = folder / name, (pending / name).exists()
             if path.exists() and (arriving or (name in old and name not in new)):
@@ -164,6 +164,6 @@ def _finish_save(folder: Path) -> None:
                 elif not arriving:
                     path.unlink()
             if arriving:
-                (pending / name).replace(path)
-        (pending / PROVENANCE).replace(folder / PROVENANCE)
+                move(pending / name, path)
+        move(pending / PROVENANCE, folder / PROVENANCE)
     shutil.rmtree(pending, ignore_errors=True)

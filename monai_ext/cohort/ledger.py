@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from monai_ext.cohort.provenance import file_sha256
+from monai_ext.errors import FileInUseError
 from monai_ext.io.atomic import replacing, set_aside, write_at_once
 
 LEDGER = ".retinaseg.json"
@@ -88,12 +89,18 @@ class Ledger:
             outdated.append(name)
         state = {key: value for key, value in vars(self).items() if key != "output_dir"}
         write_at_once(self.output_dir / LEDGER, json.dumps(state, indent=1, sort_keys=True))
+        in_use = None
         for name in outdated:
-            if content := contents[name]:
-                with replacing(self.output_dir / name) as partial:
-                    partial.write_bytes(content)
-            else:
-                (self.output_dir / name).unlink()
+            try:
+                if content := contents[name]:
+                    with replacing(self.output_dir / name) as partial:
+                        partial.write_bytes(content)
+                else:
+                    (self.output_dir / name).unlink()
+            except FileInUseError as error:
+                in_use = error  # The others are still written.
+        if in_use:
+            raise in_use
 
 
 def _failures_in_table(output_dir: Path) -> dict[str, Failure]:

@@ -3,7 +3,7 @@
 import time
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import nullcontext
+from contextlib import nullcontext, suppress
 from math import inf
 from pathlib import Path
 from typing import Any, Literal
@@ -22,7 +22,7 @@ from monai_ext.cohort.manifest import Listing
 from monai_ext.cohort.outcome import Outcome, ScansFailedError, failure, report_passed_over
 from monai_ext.cohort.ranks import Ranks, join_ranks
 from monai_ext.cohort.table import updating_tables
-from monai_ext.errors import InputError, writing_to
+from monai_ext.errors import FileInUseError, InputError, writing_to
 from monai_ext.geometry import Eye
 from monai_ext.inference.bundles import load_segmenter
 from monai_ext.io.naming import RESERVED
@@ -200,5 +200,6 @@ class CohortRunner(Engine):
         self.outcomes.append(outcome)
         self._progress.update()
         if time.monotonic() > self._tables_due:
-            self._write_tables()
+            with suppress(FileInUseError):  # Someone is looking at the table so far.
+                self._write_tables()
             self._tables_due = time.monotonic() + TABLES_EVERY_S

@@ -12,7 +12,7 @@ from monai_ext.data.cases import BoundaryFile, MaskFile
 from monai_ext.data.datalist import BoundaryEntry, Entry, MaskEntry
 from monai_ext.errors import InputError
 from monai_ext.geometry import Geometry
-from monai_ext.io.atomic import replacing, staging
+from monai_ext.io.atomic import move, replacing, staging
 from monai_ext.io.label_maps import read_label_map, write_label_map
 from monai_ext.io.source import ScanSource
 from monai_ext.label_server.editor_files import read_from_editor, write_for_editor
@@ -153,7 +153,7 @@ class SavedLabels:
         with staging(save := next_version(folder)) as staged:
             write_for_editor(staged / LABEL, labels, scan)
             _write_annotation(staged, annotation, scan.geometry)
-            staged.rename(save)
+            move(staged, save)
 
 
 def _write_annotation(folder: Path, annotation: Annotation, geometry: Geometry) -> None:
