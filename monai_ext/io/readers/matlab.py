@@ -46,7 +46,7 @@ def read(source: ScanSource) -> StoredScan:
 def _inflated(variable: bytes, *, most_bytes: int) -> bytes:
     """Inflate with libdeflate, which is over twice as fast. Anything else is left to SciPy."""
     with suppress(imagecodecs.DeflateError):
-        return imagecodecs.deflate_decode(memoryview(variable)[TAG_BYTES:], out=most_bytes)
+        return bytes(imagecodecs.deflate_decode(variable[TAG_BYTES:], out=most_bytes))
     return variable
 
 

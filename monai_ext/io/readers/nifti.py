@@ -38,7 +38,7 @@ def read_grid(path: Path) -> VoxelGrid:
             check_complete(path, offset + math.prod(shape) * dtype.itemsize)
         stream.seek(offset)
         voxels = np.empty(shape, dtype, order="F")
-        if stream.readinto(voxels.ravel("F").view(np.uint8)) < voxels.nbytes:
+        if stream.readinto(voxels.ravel("F").view(np.uint8).data) < voxels.nbytes:
             raise EOFError("its voxels are cut short")
         stream.read(1)  # Only reaching the end verifies the checksum.
     if dtype.names:
