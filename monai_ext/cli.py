@@ -150,7 +150,7 @@ def build_parser() -> argparse.ArgumentParser:
         "--minutes",
         type=_positive_number,
         metavar="M",
-        help="about how long it may take (default: as long as 1,000 steps take)",
+        help="about how long it may take (default: the bundle's own schedule)",
     )
     _add_bundle(adapt, "the model to start from (default sd_retinanet)")
 

@@ -1,6 +1,8 @@
 """``retinaseg adapt``: a bundle's own fine-tuning, from a lab's folders to a verdict."""
 
+import gc
 import json
+import math
 import shutil
 import time
 from collections.abc import Sequence
@@ -10,7 +12,7 @@ from typing import Any
 from monai_ext.adaptation.evidence import Verdict
 from monai_ext.adaptation.holding_out import FOLDS, hold_out, is_graded, is_held_out
 from monai_ext.adaptation.page import PAGE, write_page
-from monai_ext.adaptation.schedule import fit_schedule, measure_pace
+from monai_ext.adaptation.schedule import fit_steps, measure_pace
 from monai_ext.data.curation import curate
 from monai_ext.data.datalist import Entry, read_entries, write_entries
 from monai_ext.engines.fine_tuning import CONFIGS
@@ -19,7 +21,13 @@ from monai_ext.errors import InputError, raising_input_errors
 from monai_ext.inference.bundles import build, find_bundle, load_bundle, load_workflow
 
 DATALIST, CACHE = "adaptation_datalist.json", "cache"
-WITHOUT_LABELS = [{"_target_": "monai_ext.metrics.flagged_columns.FlaggedColumns"}]
+WITHOUT_LABELS = {
+    "validate#evaluator#_target_": "monai_ext.adaptation.steadiness.SteadinessEvaluator",
+    "validate#evaluator#metrics": [
+        {"_target_": "monai_ext.metrics.disagreement.Disagreement"},
+        {"_target_": "monai_ext.metrics.flagged_columns.FlaggedColumns"},
+    ],
+}
 
 
 def adapt(
@@ -39,10 +47,7 @@ def adapt(
     began, folder, start = time.monotonic(), Path(output_dir), find_bundle(bundle)
     _check_folder(folder, sources)
     scheme = build(load_bundle(start), "scheme")
-    # A model with layers can teach itself; see `load_teacher`.
-    entries, graded = curate(
-        sources, scheme=scheme, folds=FOLDS, self_taught=bool(scheme.boundaries)
-    )
+    entries, graded = curate(sources, scheme=scheme, folds=FOLDS, self_taught=True)
     entries = hold_out([entry.rebased(Path.cwd(), None) for entry in entries])
     held_out = list(filter(is_held_out, entries))
     counts = ", ".join(f"{name} {count}" for name, count in (+graded).items())
@@ -54,8 +59,8 @@ def adapt(
         "output_dir": folder,
         "cache_dir": folder / CACHE,
         "initial_bundle": start,
-        **({"teacher_bundle": start} if scheme.boundaries else {}),
-        **({} if is_graded(held_out[0]) else {"validate#evaluator#metrics": WITHOUT_LABELS}),
+        "teacher_bundle": start,
+        **({} if is_graded(held_out[0]) else WITHOUT_LABELS),
         **overrides,
     }
     config = load_bundle(start, *CONFIGS, **settings)
@@ -66,8 +71,10 @@ def adapt(
         write_entries(folder / DATALIST, entries)
         if minutes:
             pace = measure_pace(config)
+            del config
+            gc.collect()  # Forked workers crash if they collect that trainer's pinned tensors.
             seconds = max(60 * minutes - (time.monotonic() - began), 60 * minutes / 2)
-            schedule = fit_schedule(seconds, pace, most_epochs=schedule["epochs"])
+            schedule["steps_per_epoch"] = math.ceil(fit_steps(seconds, pace) / schedule["epochs"])
     if not is_complete(folder):
         print("Training {epochs} epochs of {steps_per_epoch} steps".format(**schedule), flush=True)
         with raising_input_errors():

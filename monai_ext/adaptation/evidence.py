@@ -8,11 +8,13 @@ import numpy as np
 
 from monai_ext.engines.scores import Score, Scores
 from monai_ext.metrics.boundary_error import BoundaryError
+from monai_ext.metrics.disagreement import DISAGREEMENT, Disagreement
 from monai_ext.metrics.flagged_columns import FlaggedColumns
 from monai_ext.metrics.metric import CaseFigures, Figures
+from monai_ext.metrics.outlines import FloorError
 from monai_ext.metrics.overlap import LesionOverlap
 
-METRICS = (BoundaryError(), LesionOverlap(), FlaggedColumns())
+METRICS = (BoundaryError(), FloorError(), LesionOverlap(), Disagreement(), FlaggedColumns())
 ERROR = "error"
 RESAMPLES, PERCENTILES = 1000, (2.5, 97.5)
 # Fewer all improve by chance more often than once in twenty.
@@ -63,17 +65,19 @@ def compare(before: Score, after: Score, patients: Sequence[str]) -> dict[str, C
 def judge(scores: Scores, changes: dict[str, Change], patients: int) -> Verdict:
     """Claim a benefit only where enough graded patients show one beyond their spread."""
     holds = f"This bundle holds the {'adapted' if scores.improved else 'starting'} model."
+    if lost := scores.lost(scores.trained or scores.start):
+        reason = f"The adapted model lost {', '.join(lost)} on simulated eyes with known labels."
+        return Verdict("Adapting did harm.", f"{reason} {holds}")
     if not any(key.startswith(("mad_rows", "dice/")) for key in changes):
-        return Verdict(
-            "Whether adapting helped is unknown.",
-            "No held-out scan has a boundary or a lesion marked, so accuracy was not measured, and "
-            f"a model can grow surer without being right. {holds}",
-        )
+        reason = "No held-out scan has a boundary or a lesion marked, so accuracy was not measured."
+        if DISAGREEMENT in changes and scores.improved:
+            reason += " The model grew steadier, but a steady model can still be wrong."
+        elif DISAGREEMENT in changes:
+            reason += " The model grew no steadier."
+        return Verdict("Whether adapting helped is unknown.", f"{reason} {holds}")
     if not scores.improved:
-        return Verdict(
-            "Adapting did not help.",
-            f"No epoch scored better than the starting model on the held-out patients. {holds}",
-        )
+        reason = "The adapted model scored no better than the start on the held-out patients."
+        return Verdict("Adapting did not help.", f"{reason} {holds}")
     interval = changes[ERROR].interval
     if patients < FEWEST_PATIENTS or interval is None:
         doubt = f"fewer than {FEWEST_PATIENTS} patients cannot rule out chance"

@@ -14,10 +14,13 @@ from monai_ext.errors import writing_to
 from monai_ext.inference.bundles import load_segmenter
 from monai_ext.io.atomic import write_at_once
 from monai_ext.measurements.quality import screen
+from monai_ext.metrics.boundary_error import BoundaryError
+from monai_ext.metrics.disagreement import DISAGREEMENT
 from monai_ext.metrics.metric import Figures
+from monai_ext.metrics.overlap import LesionOverlap
 from monai_ext.report.colours import boundary_colours, lesion_colours
 from monai_ext.report.templating import render_template
-from monai_ext.schemes import LESION_UNIONS
+from monai_ext.schemes import COARSE_LABELS, LabelScheme
 
 PAGE = "adaptation.html"
 # The scans that changed most for the worse are shown, and as many that changed most for the better.
@@ -28,6 +31,8 @@ QUANTITIES = {
     "dice": ("Dice", 3, 1),
     "mad_um": ("Boundary error (µm)", 2, -1),
     "mad_rows": ("Boundary error (rows)", 2, -1),
+    "floor_rows": ("BM's distance from the floor of outlines (rows)", 2, -1),
+    DISAGREEMENT: ("Unsteady pixels in an A-scan", 2, -1),
     "flagged_columns": ("Share of columns doubted or not measured", 3, -1),
 }
 
@@ -39,6 +44,20 @@ class Row(NamedTuple):
     digits: int
     change: Change
     direction: str
+
+
+class Part(NamedTuple):
+    """What became of a boundary or class, graded or not. A figure is None where there is none.
+
+    Attributes:
+        moved: On the held-out scans: a boundary's mean shift, or a class's voxels before and after.
+        control: Its error or Dice on the control eyes, before and after.
+    """
+
+    name: str
+    moved: Sequence[float | None]
+    control: Sequence[float | None]
+    lost: bool
 
 
 class Strip(NamedTuple):
@@ -62,7 +81,7 @@ def write_page(folder: Path, *, start: Path, entries: Sequence[Entry], steps: in
         models["Adapted model"] = load_segmenter(folder)
     scheme = models["Starting model"].scheme
     colours = boundary_colours(scheme.boundaries) | lesion_colours(
-        [*scheme.lesions, *LESION_UNIONS]
+        [*scheme.lesions, *COARSE_LABELS]
     )
     errors = [
         [evidence.summarise([case])[evidence.ERROR] for case in pair]
@@ -75,7 +94,7 @@ def write_page(folder: Path, *, start: Path, entries: Sequence[Entry], steps: in
         results = {title: screen(scan, model(scan))[0] for title, model in models.items()}
         old, new = results["Starting model"], list(results.values())[-1]
         agreement: Figures = {}
-        for metric in evidence.METRICS:
+        for metric in (BoundaryError(), LesionOverlap()):
             agreement |= metric.compare(new, as_annotation(old), scan.geometry)
         agreements.append(agreement)
         if min(rank, len(order) - 1 - rank) < SHOWN_AT_EACH_END:
@@ -93,11 +112,11 @@ def write_page(folder: Path, *, start: Path, entries: Sequence[Entry], steps: in
         start=start.name,
         verdict=verdict,
         improved=scores.improved,
-        epoch=after.epoch,
         steps=steps,
+        graded=DISAGREEMENT not in changes,
         sides={"Trained on": _count(training), "Held out": _count(held_out)},
         rows=_rows(changes),
-        agreement=evidence.summarise(agreements),
+        parts=_parts(scheme, evidence.summarise(agreements), scores),
         strips=strips,
         colours=colours,
     )
@@ -111,13 +130,31 @@ def _count(entries: Sequence[Entry]) -> dict[str, int]:
     return {"patients": len(patients), "scans": len(entries), "with labels": graded}
 
 
+def _parts(scheme: LabelScheme, agreement: Figures, scores: Scores) -> dict[str, list[Part]]:
+    before, after = scores.start, scores.trained or scores.start
+
+    def part(name: str, moved: Sequence[str], control: str) -> Part:
+        return Part(
+            name,
+            [agreement.get(f"{quantity}/{name}") for quantity in moved],
+            [score.control.get(f"{control}/{name}") for score in (before, after)],
+            name in scores.lost(after),
+        )
+
+    voxels = ("reference_voxels", "predicted_voxels")
+    return {
+        "boundaries": [part(name, ["mad_rows"], "mad_um") for name in scheme.boundaries],
+        "lesions": [part(name, voxels, "dice") for name in scheme.lesions],
+    }
+
+
 def _rows(changes: Mapping[str, Change]) -> list[Row]:
     rows = []
     for quantity, (title, digits, better) in QUANTITIES.items():
         for key, change in sorted(changes.items(), key=lambda item: "/" in item[0]):
             kind, _, label = key.partition("/")
             repeats = (label and kind == "mad_rows" and f"mad_um/{label}" in changes) or (
-                key == evidence.ERROR and "flagged_columns" in changes
+                key == evidence.ERROR and DISAGREEMENT in changes
             )
             if kind == quantity and not repeats:
                 direction = _direction(change, better)

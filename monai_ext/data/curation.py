@@ -128,15 +128,13 @@ def _check_graded_throughout(entry: Entry, annotation: Annotation) -> None:
 def _check_graded(scheme: LabelScheme, graded: Sequence[str]) -> None:
     """Refuse labels that cannot train `scheme`.
 
-    A model with layers does without any boundary or class, but if only other classes are graded,
-    their names are probably wrong.
+    A model does without any boundary or class, but if only other classes are graded, their names
+    are probably wrong.
     """
     parts = {part for name in graded for part in (name, *scheme.classes_in(name))}
     has_masks = not set(graded) <= {*BOUNDARY_NAMES, *scheme.boundaries}
     needed: Sequence[str] = ()
-    if not scheme.boundaries:
-        parts, needed = set(graded), list(scheme.lesions)
-    elif has_masks and parts.isdisjoint(scheme.lesions):
+    if (has_masks or not scheme.boundaries) and parts.isdisjoint(scheme.lesions):
         needed = list(scheme.lesions)
     elif parts.isdisjoint([*scheme.boundaries, *scheme.lesions]):
         needed = scheme.boundaries

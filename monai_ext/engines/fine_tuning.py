@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
+import torch
+from ignite.engine import Engine, Events
 from monai.networks.utils import copy_model_state
 from torch import nn
 
@@ -55,6 +57,43 @@ def start_from(
     elif isinstance(network, FluidNet) and isinstance(source.network, FluidNet):
         for old, new in zip(source.network.decoders, network.decoders, strict=False):
             _copy_outputs(old, new, "head", classes)
+
+
+class StayNearStart:
+    """Keeps a fine-tuned model good at the scans that it was first trained on, without those scans.
+
+    The batch norms keep their statistics, and after the last step the weights become a mean of the
+    starting and the trained ones (Wortsman et al., 2022). A model with other labels than `bundle`'s
+    has more to learn, and trains freely.
+
+    Args:
+        trained_share: The trained weights' part in that mean.
+    """
+
+    def __init__(
+        self, bundle: str | Path, *, network: nn.Module, scheme: LabelScheme, trained_share: float
+    ) -> None:
+        self.start = load_segmenter(bundle, device="cpu")
+        self.network, self.scheme, self.trained_share = network, scheme, trained_share
+
+    def attach(self, trainer: Engine) -> None:
+        if self.start.scheme.channel_names == self.scheme.channel_names:
+            trainer.add_event_handler(Events.EPOCH_STARTED, self._freeze_statistics)
+            trainer.add_event_handler(Events.ITERATION_COMPLETED, self._average)
+
+    def _freeze_statistics(self) -> None:
+        for module in self.network.modules():
+            if isinstance(module, nn.BatchNorm2d | nn.BatchNorm3d):
+                module.eval()
+
+    @torch.no_grad()
+    def _average(self, trainer: Engine) -> None:
+        state = trainer.state
+        if state.epoch == state.max_epochs and state.iteration % (state.epoch_length or 1) == 0:
+            starting = dict(self.start.network.named_parameters())
+            for name, weight in self.network.named_parameters():
+                if name in starting and starting[name].shape == weight.shape:
+                    weight.lerp_(starting[name].to(weight.device), 1 - self.trained_share)
 
 
 def _depth_ranks(scheme: LabelScheme) -> np.ndarray:

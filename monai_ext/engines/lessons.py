@@ -30,6 +30,9 @@ LEAST_SURE_SHARE = 0.3
 # Lesion probabilities are steepened about a half, or about these. Otherwise a student learns to see
 # cysts in every dark stretch of a swollen retina, and to overlook SRF.
 SHARPENING, THRESHOLDS = 2.5, {"IRF": 0.68, "SRF": 0.35}
+# On scans of a new kind a model finds the core of a pool and doubts the rest. There all of a patch
+# with the first probability is taught, if some of it reaches the second.
+POOL_RIM, POOL_CORE = 0.3, 0.7
 THINNEST_SHRM_UM = 15.0
 OUTER_RETINA = ("IB-RPE", "OB-RPE", "BM")
 
@@ -43,7 +46,11 @@ class Opinion(NamedTuple):
 
 @dataclass
 class Lesson:
-    """One B-scan's labels, as in `PreparedCase`, which `complete` fills in place."""
+    """One B-scan's labels, as in `PreparedCase`, which `complete` fills in place.
+
+    Attributes:
+        unfamiliar: Whether the teacher was trained on other kinds of scans, and so misses fluid.
+    """
 
     scheme: LabelScheme
     spacing_um: Sequence[float]
@@ -51,6 +58,7 @@ class Lesson:
     limits: np.ndarray
     lesions: np.ndarray
     graded: np.ndarray
+    unfamiliar: bool = False
 
     def complete(self, opinion: Opinion) -> None:
         """Add the lesions, then the boundaries around them, then part the elevations by those."""
@@ -134,6 +142,9 @@ class Lesson:
         fluid = np.isin(likeliest, self._planes("fluid"))
         thresholds = np.array([THRESHOLDS.get(name, 0.5) for name in self.scheme.lesions])
         share = (SHARPENING * (total - thresholds[likeliest]) + 0.5).clip(0, 1)
+        if self.unfamiliar:
+            pools = ndimage.binary_propagation(total > POOL_CORE, mask=total > POOL_RIM)
+            share[pools & fluid] = 1
         share *= ~(near | self.lesions.any(axis=0))
         # What is dark inside or under an elevation is no retinal fluid.
         raised = (~fluid & (share > 0.5)) | self.lesions[self._planes("elevation")].any(axis=0)
@@ -161,11 +172,16 @@ class Lesson:
             self.limits[:, self.limits[0] > self.limits[1]] = np.nan
 
     def _membrane(self, rows: np.ndarray, spread: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """BM as a stiff curve, and the columns in which that can be trusted."""
+        """BM as a stiff curve along any outline's floor, and the columns in which to trust it."""
+        shallowest, deepest = self.limits[:, self.scheme.boundaries.index("BM")]
+        slack = (deepest - shallowest) / 2
+        on_floor = (slack * self.spacing_um[0] < SURE_SPREAD_UM) & (spread > 0)
+        rows = np.where(on_floor & ~self._sure("BM", spread), shallowest + slack, rows)
+        spread = np.where(on_floor, np.minimum(spread, slack), spread)
         curve = fit_membrane(rows[None], spread[None], self.spacing_um)[0]
-        seen = self._sure("BM", spread) & (
-            np.abs(rows - curve) * self.spacing_um[0] < MEMBRANE_TOLERANCE_UM
-        )
+        curve = np.fmin(np.fmax(curve, shallowest), deepest)
+        near = np.abs(rows - curve) * self.spacing_um[0] < MEMBRANE_TOLERANCE_UM
+        seen = self._sure("BM", spread) & near | on_floor
         gaps, count = ndimage.label(~seen)
         numbers = np.arange(1, count + 1)
         bare = ndimage.sum_labels(self.lesions.max(axis=(0, 1)) < 128, gaps, numbers)

@@ -27,14 +27,15 @@ logger = logging.getLogger(__name__)
 
 
 class View(NamedTuple):
-    """A change to a B-scan that leaves its anatomy as it is. `zoom` is axial and lateral."""
+    """A change to a B-scan that leaves its anatomy as it is. `zoom` is lateral."""
 
     mirrored: bool = False
-    zoom: tuple[float, float] = (1.0, 1.0)
-    gamma: float = 1.0
+    zoom: float = 1.0
 
 
 VIEWS = (View(), View(mirrored=True))
+# In a narrower view the teacher sees across pools that are wider than any it was trained on.
+UNFAMILIAR_VIEWS = (View(), View(mirrored=True, zoom=0.75))
 
 
 def load_teacher(
@@ -43,6 +44,7 @@ def load_teacher(
     spacing_um: Sequence[float],
     device: torch.device | str = "cpu",
     most_ungraded: int = 8,
+    unfamiliar: bool = False,
 ) -> "ModelTeacher | None":
     """The teacher that `bundle` makes, if it is an SD-RetinaNet on the same working grid."""
     if bundle is None:
@@ -51,7 +53,9 @@ def load_teacher(
     segmenter = build(config, "segmenter")
     same_grid = list(build(config, "working_spacing_um")) == list(spacing_um)
     if isinstance(segmenter.network, SDRetinaNet) and same_grid:
-        return ModelTeacher(segmenter, spacing_um=spacing_um, most_ungraded=most_ungraded)
+        return ModelTeacher(
+            segmenter, spacing_um=spacing_um, most_ungraded=most_ungraded, unfamiliar=unfamiliar
+        )
     logger.warning("%s cannot teach, as it has another kind of network or working grid", bundle)
     return None
 
@@ -64,7 +68,7 @@ class ModelTeacher:
     Args:
         most_ungraded: Of a volume's ungraded B-scans it labels this many, evenly spread, and leaves
             out the others, which would add little.
-        views: Its opinion is the mean of its predictions for these views of a B-scan.
+        unfamiliar: Whether the scans may be of a kind that it was not trained on; see `Lesson`.
     """
 
     def __init__(
@@ -73,15 +77,17 @@ class ModelTeacher:
         *,
         spacing_um: Sequence[float],
         most_ungraded: int,
-        views: Sequence[View] = VIEWS,
+        unfamiliar: bool = False,
     ) -> None:
         self.network = cast(SDRetinaNet, fold_batch_norms(segmenter.network))
         self.scheme, self.device = segmenter.scheme, segmenter.device
+        self.unfamiliar = unfamiliar
         self.weights_hash = segmenter.weights_hash
-        self.spacing_um, self.most_ungraded, self.views = spacing_um, most_ungraded, views
+        self.spacing_um, self.most_ungraded = spacing_um, most_ungraded
+        self.views = UNFAMILIAR_VIEWS if unfamiliar else VIEWS
 
     def __repr__(self) -> str:
-        return f"ModelTeacher({self.weights_hash}, {self.most_ungraded}, {self.views})"
+        return f"ModelTeacher({self.weights_hash}, {self.most_ungraded}, {self.unfamiliar})"
 
     def teach(self, case: PreparedCase, scheme: LabelScheme) -> dict[str, np.ndarray]:
         """All of the case's arrays by name, for a model of `scheme`."""
@@ -95,7 +101,15 @@ class ModelTeacher:
             if np.isnan(rows).any() or not graded.all():
                 band = _band(image, rows, lesions)
                 lines, bounds = rows - band.start, limits - band.start
-                lesson = Lesson(scheme, self.spacing_um, lines, bounds, lesions[:, band], graded)
+                lesson = Lesson(
+                    scheme,
+                    self.spacing_um,
+                    lines,
+                    bounds,
+                    lesions[:, band],
+                    graded,
+                    self.unfamiliar,
+                )
                 lesson.complete(self._opinion(image[band]))
                 np.copyto(rows, lines + band.start, where=np.isnan(rows))
                 limits[:] = bounds + band.start
@@ -103,6 +117,7 @@ class ModelTeacher:
 
     @torch.no_grad()
     def _opinion(self, image: np.ndarray) -> Opinion:
+        """The mean of the predictions for the views of a B-scan."""
         bscan = torch.from_numpy(image / np.float32(255))[None, None].to(self.device)
         chances = torch.stack([self._predict(bscan, view) for view in self.views]).mean(dim=0)
         boundaries, lesions = np.split(chances.cpu().numpy(), [len(self.scheme.boundaries)])
@@ -112,20 +127,18 @@ class ModelTeacher:
         )
 
     def _predict(self, bscan: Tensor, view: View) -> Tensor:
-        """The boundaries' and the classes' probabilities ``(S + K, H, W)``, on the B-scan's grid."""
-        size, mirror = bscan.shape[2:], [3] if view.mirrored else []
-        zoomed = [round(side * zoom) for side, zoom in zip(size, view.zoom, strict=True)]
+        """The boundaries' and classes' probabilities ``(S + K, H, W)``, on the B-scan's grid."""
+        width, mirror = bscan.shape[3], [2] if view.mirrored else []
+        seen = _with_width(bscan[0], round(width * view.zoom)).flip(mirror)
         with autocast(self.device):
-            boundaries, lesions = self.network.logits(
-                _resized(bscan, zoomed).flip(mirror) ** view.gamma
-            )
-        planes = [boundaries.softmax(dim=2) * (zoomed[0] / size[0]), lesions.softmax(dim=1)[:, 1:]]
-        return _resized(torch.cat(planes, dim=1).flip(mirror), size)[0]
+            boundaries, lesions = self.network.logits(seen[None])
+        planes = torch.cat([boundaries[0].softmax(dim=1), lesions[0].softmax(dim=0)[1:]])
+        return _with_width(planes.flip(mirror), width)
 
 
-def _resized(planes: Tensor, size: Sequence[int]) -> Tensor:
-    same = list(planes.shape[2:]) == list(size)
-    return planes if same else functional.interpolate(planes, tuple(size), mode="bilinear")
+def _with_width(planes: Tensor, width: int) -> Tensor:
+    same = planes.shape[2] == width
+    return planes if same else functional.interpolate(planes, width, mode="linear")
 
 
 def _band(image: np.ndarray, rows: np.ndarray, lesions: np.ndarray) -> slice:

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from monai_ext.errors import writing_to
+from monai_ext.experiments.adapting import adapting
 from monai_ext.experiments.protocol import Overlay, find_protocol, merge_overlays, read_protocol
 from monai_ext.experiments.runs import Trial
 from monai_ext.extras import needing
@@ -49,7 +50,7 @@ def run_experiment(
         own = [*protocol.conditions[condition], *protocol.methods[method]]
         config = merge_overlays([*base, *own, {"fold": fold, "seed": seed}], folders)
         tests = {n: merge_overlays([config, *test], folders) for n, test in protocol.tests.items()}
-        runs.append(Trial(condition, method, fold, seed, bundle, config, tests, root))
+        runs.append(adapting(Trial(condition, method, fold, seed, bundle, config, tests, root)))
 
     with writing_to(folder := root / path.stem):
         for number, run in enumerate(runs, start=1):

@@ -1,4 +1,4 @@
-"""A score that needs no labels."""
+"""A figure that needs no labels."""
 
 import numpy as np
 
@@ -32,6 +32,3 @@ class FlaggedColumns(Metric):
     def summarise(self, cases: CaseFigures) -> Figures:
         shares = [case[KEY] for case in cases if KEY in case]
         return {KEY: float(np.mean(shares))} if shares else {}
-
-    def error(self, overall: Figures) -> float:
-        return overall.get(KEY, 0.0)

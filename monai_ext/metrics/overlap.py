@@ -4,8 +4,8 @@ import numpy as np
 
 from monai_ext.geometry import Geometry
 from monai_ext.metrics.metric import CaseFigures, Figures, Metric, labels_of
-from monai_ext.schemes import LESION_UNIONS, LabelScheme
-from monai_ext.volume import Annotation, Segmentation
+from monai_ext.schemes import COARSE_LABELS, LabelScheme
+from monai_ext.volume import Annotation, LesionGrading, Segmentation
 
 COUNTS = ("predicted_voxels", "reference_voxels", "shared_voxels")
 # An empty case counts as wrongly marked above this many voxels.
@@ -26,9 +26,7 @@ class LesionOverlap(Metric):
         for name, labels in _scored_classes(segmentation.scheme).items():
             grading = annotation.grading_of(name)
             if grading and grading.graded.any():
-                predicted = np.isin(segmentation.lesions[..., grading.graded], labels, kind="sort")
-                reference = grading.mask[..., grading.graded]
-                counts = [int(mask.sum()) for mask in (predicted, reference, predicted & reference)]
+                counts = _count(segmentation.lesions, labels, grading)
                 figures |= _overlap(name, *counts)
                 if counts[1]:
                     figures[f"dice_where_present/{name}"] = figures[f"dice/{name}"]
@@ -54,14 +52,24 @@ class LesionOverlap(Metric):
 
 
 def _scored_classes(scheme: LabelScheme) -> dict[str, list[int]]:
-    """Each class's label, and the labels of each union of the scheme's classes."""
+    """Each class's label, and the labels of each coarse label that is made of them."""
     labels = scheme.lesion_labels
     unions = {
         name: [labels[part] for part in parts]
-        for name, parts in LESION_UNIONS.items()
+        for name, parts in COARSE_LABELS.items()
         if set(parts) <= labels.keys()
     }
     return unions | {name: [label] for name, label in labels.items()}
+
+
+def _count(lesions: np.ndarray, labels: list[int], grading: LesionGrading) -> list[int]:
+    """`COUNTS` over the graded B-scans."""
+    counts = np.zeros(len(COUNTS), dtype=np.int64)
+    for bscan in np.flatnonzero(grading.graded):
+        predicted = np.any([lesions[..., bscan] == label for label in labels], axis=0)
+        reference = grading.mask[..., bscan]
+        counts += [np.count_nonzero(one) for one in (predicted, reference, predicted & reference)]
+    return counts.tolist()
 
 
 def _overlap(name: str, predicted: int, reference: int, shared: int) -> Figures:

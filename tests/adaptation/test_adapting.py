@@ -45,7 +45,7 @@ def test_a_harmful_run_on_masks_resumes_and_returns_the_starting_model(
     with pytest.raises(ValueError, match="other scans"):
         adapt([lab / "scans"], folder, **harmful)
 
-    assert adapt([lab], folder, minutes=60, **harmful).headline == "Adapting did not help."
+    assert adapt([lab], folder, minutes=60, **harmful).headline == "Adapting did harm."
     result, start = load_segmenter(folder), load_segmenter("sd_retinanet")
     assert (result.weights_hash, result.scheme) == (start.weights_hash, start.scheme)
     assert "(discarded)" in (folder / PAGE).read_text(encoding="utf-8")
@@ -57,17 +57,23 @@ def test_a_harmful_run_on_masks_resumes_and_returns_the_starting_model(
 
 
 def test_without_labels_even_a_better_score_claims_nothing(lab, small, tmp_path, monkeypatch):
-    errors = iter([0.3, 0.2, 0.25])
+    errors = iter([0.3, 0.2])
     monkeypatch.setattr(
         "monai_ext.engines.evaluator.CaseEvaluator.error", property(lambda _: next(errors))
     )
     verdict = adapt([lab / "scans"], tmp_path, minutes=1e-4, **small)
     assert verdict.headline == "Whether adapting helped is unknown."
-    assert Scores.read(tmp_path).kept.epoch == 1
+    assert Scores.read(tmp_path).kept.epoch == 2
     result, start = load_segmenter(tmp_path), load_segmenter("sd_retinanet")
     assert result.scheme == start.scheme and result.weights_hash != start.weights_hash
     page = (tmp_path / PAGE).read_text(encoding="utf-8")
     assert "Adapted model" in page and "Mean shift" in page and "<th>Dice" not in page
+    assert Scores.read(tmp_path).start.overall["disagreement_rows"] > 0
+
+    # The kept weights lie halfway, so no further than half of two steps from the start.
+    old, new = start.network.state_dict(), result.network.state_dict()
+    assert all(new[name].equal(old[name]) for name in old if "running" in name)
+    assert 0 < max((new[name] - old[name]).abs().max() for name in old) < 0.0016
 
 
 def test_unsafe_folders_are_refused_untouched(lab, tmp_path, capsys):

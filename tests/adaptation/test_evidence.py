@@ -6,7 +6,7 @@ import pytest
 
 from monai_ext.adaptation import evidence
 from monai_ext.adaptation.holding_out import hold_out, is_held_out
-from monai_ext.adaptation.schedule import EXTRA_VALIDATIONS, Pace, fit_schedule
+from monai_ext.adaptation.schedule import Pace, fit_steps
 from monai_ext.data.datalist import Entry, MaskEntry
 from monai_ext.engines.scores import Score, Scores
 from monai_ext.errors import InputError
@@ -56,5 +56,22 @@ def test_held_out_scans_are_all_graded_or_all_ungraded():
 
 @pytest.mark.parametrize("pace", [Pace(0.8, 0.3), Pace(0.05, 40), Pace(2, 10)])
 def test_a_schedule_fills_its_time(pace):
-    epochs, steps = fit_schedule(600, pace, most_epochs=10).values()
-    assert 560 < epochs * steps * pace.step + (epochs + EXTRA_VALIDATIONS) * pace.validation <= 600
+    assert 590 < fit_steps(600, pace) * pace.step + pace.validation <= 600
+
+
+@pytest.mark.parametrize(
+    ("control", "lost"),
+    [
+        ({"mad_um/ELM": 4, "mad_um/BM": 30, "dice/SRF": 0.6, "dice/PED": 0}, []),
+        ({"mad_um/ELM": 9, "mad_um/BM": 3, "dice/SRF": 0.9, "dice/PED": 0.3}, ["ELM"]),
+        ({"mad_um/ELM": 3, "mad_um/BM": 3, "dice/SRF": 0.1, "dice/PED": 0.3}, ["SRF"]),
+    ],
+)
+def test_a_better_score_does_not_make_up_for_what_was_lost(control, lost):
+    start, trained = score([2] * 5), score([1] * 5)
+    start.control = {"mad_um/ELM": 3, "mad_um/BM": 3, "dice/SRF": 0.9, "dice/PED": 0.3}
+    trained.control, trained.overall = control, {"mad_rows/BM": 1}
+    scores = Scores(start=start, trained=trained)
+    assert (scores.lost(trained), scores.improved) == (lost, not lost)
+    verdict = evidence.judge(scores, evidence.compare(start, trained, ["a"] * 5), 1)
+    assert (verdict.headline == "Adapting did harm.") == bool(lost)

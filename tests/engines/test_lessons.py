@@ -1,5 +1,8 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
+from scipy import ndimage
 
 from monai_ext.engines.lessons import Lesson, Opinion
 from tests.wet_amd import SCHEME, SPACING_UM, wet_bscan
@@ -36,6 +39,26 @@ def test_bm_is_taught_under_a_ped_in_which_the_teacher_loses_it(seed):
     for name, mask in masks.items():
         taught = lesson.lesions[SCHEME.lesion_labels[name] - 1] > 127
         assert 2 * (taught & mask).sum() / (taught.sum() + mask.sum()) > 0.85
+
+
+def test_bm_follows_an_outlines_floor_that_the_teacher_does_not_see():
+    _, rows, masks = wet_bscan(0)
+    under = masks["PED"].any(axis=0)
+    floor = rows["BM"] + 15 * np.sin(np.pi * under.cumsum() / under.sum())
+    lesson = blank_lesson()
+    lesson.limits[:, -1, under] = floor[under] - 2, floor[under] + 2
+    lesson.complete(opinion_of(rows, masks))
+    assert np.abs(lesson.rows[-1] - floor)[under].max() < 2.01
+
+
+@pytest.mark.parametrize(("core", "taught"), [(0.9, True), (0.45, False)])
+def test_on_unfamiliar_scans_a_doubted_pool_is_taught_whole_if_its_core_is_sure(core, taught):
+    _, rows, masks = wet_bscan(0)
+    chances = 0.4 * masks["IRF"]
+    chances[ndimage.binary_erosion(masks["IRF"])] = core
+    lesson = replace(blank_lesson(), unfamiliar=True)
+    lesson.complete(opinion_of(rows, {"IRF": chances}))
+    assert (lesson.lesions[0][chances == 0.4] > 127).mean() == pytest.approx(float(taught), abs=0.2)
 
 
 def test_a_persons_labels_stand():
