@@ -9,11 +9,12 @@ MEBIBYTE = 2**20
 
 
 def reuse_freed_memory() -> None:
-    """Have glibc keep freed feature maps for the next batch.
+    """Have glibc keep freed feature maps and volumes for the next batch or scan.
 
     By default it returns each to the kernel, and faulting them in again takes a quarter of a step.
     """
     if platform.libc_ver()[0] == "glibc":
         libc = ctypes.CDLL(None)
-        libc.mallopt(M_MMAP_THRESHOLD, 32 * MEBIBYTE)
+        for mebibytes in (32, 256):  # Before version 2.35 it refuses the larger.
+            libc.mallopt(M_MMAP_THRESHOLD, mebibytes * MEBIBYTE)
         libc.mallopt(M_TRIM_THRESHOLD, 512 * MEBIBYTE)

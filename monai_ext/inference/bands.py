@@ -14,8 +14,9 @@ BLOCK = (8, 8)
 MARGIN_ROWS = 24
 # Whole strides of the network, so that it samples a band as it does the whole B-scan.
 BAND_STEP = 32
-# A band is too tight if a boundary comes this near to one of its cut edges.
+# A band is too tight if a boundary comes this near to one of its edges.
 CLEARANCE_ROWS = 8
+DEEPENING_ROWS = 2 * BAND_STEP
 
 
 class Band(NamedTuple):
@@ -34,17 +35,21 @@ class Band(NamedTuple):
     def width(self) -> int:
         return self.columns.stop - self.columns.start
 
-    def cuts(self, boundaries: Tensor) -> bool:
-        """Whether boundaries, in the B-scan's rows, reach an edge beyond which there is more."""
+    def holding(self, boundaries: Tensor) -> "Band":
+        """This band, widened where boundaries, in the B-scan's rows, come near to its edge."""
         top, bottom = (float(row) for row in boundaries.aminmax())
-        rows, picture = self.rows, self.picture_rows
-        cuts_top = rows.start > picture.start and top < rows.start + CLEARANCE_ROWS
-        return cuts_top or (rows.stop < picture.stop and bottom > rows.stop - CLEARANCE_ROWS)
+        start, stop = self.rows.start, self.rows.stop
+        if top < start + CLEARANCE_ROWS:  # A tall cyst's dim roof may lie anywhere above.
+            start = self.picture_rows.start
+        if bottom > stop - CLEARANCE_ROWS:
+            stop = min(stop + DEEPENING_ROWS, self.picture_rows.stop)
+        return self._replace(rows=slice(start, stop))
 
 
 def tissue_blocks(bscan: Tensor) -> Tensor:
     """Which blocks of a working B-scan ``(1, 1, h, w)`` in [0, 1] hold tissue, as a bool image."""
-    return functional.avg_pool2d(bscan, BLOCK)[0, 0] * 255 > TISSUE_LEVEL
+    strips = bscan[0, 0].unfold(0, BLOCK[0], BLOCK[0]).mean(dim=2)  # Faster than pooling both ways.
+    return functional.avg_pool1d(strips, BLOCK[1]) * 255 > TISSUE_LEVEL
 
 
 def bright_band(bscan: Tensor) -> slice:

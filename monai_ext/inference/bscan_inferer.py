@@ -14,7 +14,6 @@ from monai_ext.inference.threads import share_out
 from monai_ext.networks.decoding import lean_on_sure_columns
 from monai_ext.networks.frozen import FrozenNetwork
 from monai_ext.networks.sd_retinanet import SDRetinaNet
-from monai_ext.precision import autocast_dtype
 from monai_ext.transforms.predictions import Prediction, batch_prediction
 from monai_ext.transforms.working_grid import working_bscans
 
@@ -25,11 +24,11 @@ GPU_BATCH_PIXELS = 2**22
 class BScanInferer(Inferer):
     """Predict each B-scan of working images ``(N, 1, h, w, D)`` on its own.
 
-    The network sees only the band of rows that holds tissue, or all of them if the retina that it
+    The network sees only the band of rows that holds tissue, and a wider one if the retina that it
     finds reaches the band's edge. The prediction is on the CPU, whatever the device.
 
     Args:
-        amp: Whether to use reduced precision where the device gains from it.
+        amp: Whether to use reduced precision where the device gains from it; see `FrozenNetwork`.
         trim_padding: Hide blank rows and columns at the edges, which would shift the network's
             strides and so move lesions by a few percent.
         batch_size: How many B-scans are predicted at once. By default each core of a CPU takes
@@ -46,9 +45,9 @@ class BScanInferer(Inferer):
 
     def __call__(self, inputs: Tensor, network: SDRetinaNet) -> Prediction:  # type: ignore[override]
         volumes = working_bscans(inputs)
-        bscans, frozen = volumes.flatten(0, 1), self._freeze(network, volumes.device)
+        bscans, frozen = volumes.flatten(0, 1), self._freeze(network)
         count, height, width = bscans.shape
-        # From NumPy, whose zeros take no memory in the rows that stay empty.
+        # From NumPy, which claims large pages: they fill ten times as fast.
         shape = (count, 1 + len(network.engine.tops), height, width)
         lesions = torch.from_numpy(np.zeros(shape, dtype=np.float16))
         lines = torch.empty((count, 2, network.boundary_count, width))
@@ -64,10 +63,13 @@ class BScanInferer(Inferer):
         share_out(predict, len(batches), device=bscans.device)
         return batch_prediction(lesions, *lines.unbind(dim=1), volumes=len(volumes))
 
-    def _freeze(self, network: SDRetinaNet, device: torch.device) -> FrozenNetwork:
-        frozen, dtype = self._frozen, autocast_dtype(device) if self.amp else torch.float32
-        if frozen is None or frozen.dtype != dtype or not frozen.is_copy_of(network):
-            frozen = self._frozen = FrozenNetwork(network, dtype)
+    def __getstate__(self) -> dict[str, object]:
+        return vars(self) | {"_frozen": None}  # Packed weights can be neither copied nor pickled.
+
+    def _freeze(self, network: SDRetinaNet) -> FrozenNetwork:
+        frozen = self._frozen
+        if frozen is None or not frozen.is_copy_of(network, amp=self.amp):
+            frozen = self._frozen = FrozenNetwork(network, amp=self.amp)
         return frozen
 
     def _predict(
@@ -81,35 +83,36 @@ class BScanInferer(Inferer):
             for band in bands:
                 alike[band.height, _round_up(band.width, network.backbone.multiple[1])].append(band)
             bands = [
-                band._replace(rows=band.picture_rows)
+                wider
                 for group in alike.values()
-                for band in _predict_alike(network, group, bscans, lesions, lines)
+                for wider in _predict_alike(network, group, bscans, lesions, lines)
             ]
 
 
 def _predict_alike(
     network: FrozenNetwork, bands: Sequence[Band], bscans: Tensor, lesions: Tensor, lines: Tensor
 ) -> list[Band]:
-    """Predict bands of one padded size, and return those that prove too tight."""
+    """Predict bands of one padded size, and return wider ones for those that prove too tight."""
     size = map(_round_up, (bands[0].height, bands[0].width), network.backbone.multiple)
     # A power of two, as a GPU plans its convolutions anew for every shape.
     images = bscans.new_zeros((1 << (len(bands) - 1).bit_length(), 1, *size))
     for image, band in zip(images[:, 0], bands, strict=False):
         image[: band.height, : band.width] = bscans[band.bscan, band.rows, band.columns]
-    found, too_tight = network(images, bands[0].height), []
-    owner, row, column = found.pixels
+    found, again = network(images, bands[0].height), []
+    owner, row, column = found.pixels.numpy()
     for index, band in enumerate(bands):
         rows, spread = (line[index, None, :, : band.width] for line in (found.rows, found.spread))
         rows = lean_on_sure_columns(rows, spread) + band.rows.start
-        if band.cuts(rows):
-            too_tight.append(band)
+        if (wider := band.holding(rows)) != band:
+            again.append(wider)
             continue
         margins = band.columns.start, bscans.shape[2] - band.columns.stop
         lines[band.bscan] = functional.pad(torch.cat([rows, spread]), margins, mode="replicate")
-        own = ((owner == index) & (row < band.height) & (column < band.width)).nonzero()[:, 0]
-        planes = lesions[band.bscan, :, band.rows, band.columns]
-        planes[:, row[own], column[own]] = found.chances[own].T.half()
-    return too_tight
+        own = np.flatnonzero((owner == index) & (row < band.height) & (column < band.width))
+        places = (row[own] + band.rows.start) * bscans.shape[2] + column[own] + band.columns.start
+        chances = found.chances.half()[:, torch.from_numpy(own)]
+        lesions[band.bscan].flatten(1)[:, torch.from_numpy(places)] = chances
+    return again
 
 
 def _round_up(length: int, multiple: int) -> int:

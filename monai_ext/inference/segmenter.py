@@ -1,8 +1,10 @@
 """The pipeline that the command, the bundle runner, MONAI Label and evaluation all share."""
 
 import hashlib
+import logging
 import pickle
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -11,10 +13,11 @@ import torch
 from monai.data.meta_tensor import MetaTensor
 from monai.inferers.inferer import Inferer
 from monai.networks.utils import eval_mode
-from torch import nn
+from torch import Tensor, nn
 
 from monai_ext.allocator import reuse_freed_memory
 from monai_ext.errors import InputError, raising_input_errors
+from monai_ext.precision import choose_device, copy_to_cpu
 from monai_ext.scan_tensor import scan_to_tensor
 from monai_ext.schemes import LabelScheme
 from monai_ext.transforms.predictions import to_segmentation
@@ -22,6 +25,8 @@ from monai_ext.transforms.working_grid import SCAN_KEY, Grid
 from monai_ext.volume import Scan, Segmentation
 
 DictTransform = Callable[[Mapping[str, Any]], Mapping[str, Any]]
+
+logger = logging.getLogger(__name__)
 
 
 def read_weights(path: str | Path) -> dict[str, Any]:
@@ -66,11 +71,11 @@ class Segmenter:
                     f"{weights}: these weights do not fit the configured network and label scheme"
                 ) from error
         self.scheme = scheme
-        self.network = network.to(device)
+        self.device = choose_device(device)
+        self.network = network.to(self.device)
         self.preprocessing = preprocessing
         self.inferer = inferer
         self.postprocessing = postprocessing
-        self.device = torch.device(device)
         self.settings_hash = settings_hash
 
     @cached_property
@@ -86,8 +91,7 @@ class Segmenter:
         grid = Grid.of(image)
         with raising_input_errors():
             data = self.preprocessing({"image": image, SCAN_KEY: scan})
-            with eval_mode(self.network):
-                batch = self.inferer(data["image"][None].to(self.device), self.network)
+            batch = self._infer(data["image"][None])
             pred = {k: v[0] for k, v in batch.items()} if isinstance(batch, dict) else batch[0]
             data = self.postprocessing({**data, "pred": pred})
         labels = data["pred"]
@@ -101,3 +105,10 @@ class Segmenter:
                 "keep ToSourceGridd, and add no transform that crops, flips or resizes"
             )
         return to_segmentation(data, self.scheme)
+
+    def _infer(self, images: Tensor) -> Any:
+        with eval_mode(self.network):
+            with suppress(torch.OutOfMemoryError):
+                return self.inferer(images.to(self.device), self.network)
+            logger.warning("The GPU has too little free memory, so this scan goes to the CPU")
+            return self.inferer(images.cpu(), copy_to_cpu(self.network))

@@ -42,13 +42,18 @@ def _rows_before(weights: Tensor, amount: Tensor, block: int = 8) -> Tensor:
     the decoding.
     """
     count, boundaries, height, width = weights.shape
-    padded = functional.pad(weights, (0, 0, 0, (block - height % block) % block))
-    sums = padded.view(count, boundaries, -1, block, width).sum(dim=3)
-    passed = sums.cumsum(dim=2) < amount
-    first = passed.sum(dim=2, keepdim=True).clamp(max=sums.shape[2] - 1) * block
-    within = padded.gather(2, first + torch.arange(block, device=weights.device)[:, None])
-    rest = amount - (sums * passed).sum(dim=2, keepdim=True)
-    return first[:, :, 0] + (within.cumsum(dim=2) < rest).sum(dim=2)
+    blocks = height // block
+    sums = weights[:, :, : blocks * block].view(count, boundaries, blocks, block, width).sum(dim=3)
+    before = functional.pad(sums, (0, 0, 1, 0)).cumsum(dim=2)
+    passed = _count_below(before[:, :, 1:], amount)
+    rows = passed * block + torch.arange(block, device=weights.device)[:, None]
+    within = weights.gather(2, rows.clamp(max=height - 1)).cumsum(dim=2)
+    return (passed * block + _count_below(within, amount - before.gather(2, passed)))[:, :, 0]
+
+
+def _count_below(values: Tensor, limit: Tensor) -> Tensor:
+    """``(values < limit).sum(dim=2, keepdim=True)``, which is slower."""
+    return (limit - values).sign_().relu_().sum(dim=2, keepdim=True).long()
 
 
 def lean_on_sure_columns(rows: Tensor, spread: Tensor) -> Tensor:

@@ -8,11 +8,14 @@ import math
 from typing import NamedTuple
 
 import torch
+from monai.networks.utils import eval_mode
 from torch import Tensor, nn
 
 from monai_ext.networks.decoding import locate_in_columns
 from monai_ext.networks.folding import fold_batch_norms
+from monai_ext.networks.quantised import QuantisedUNet, can_quantise
 from monai_ext.networks.sd_retinanet import SDRetinaNet
+from monai_ext.precision import autocast_dtype
 
 # A pixel is plain background unless some lesion has these odds against it.
 LEAST_ODDS = 0.02
@@ -25,7 +28,7 @@ class Findings(NamedTuple):
     Attributes:
         rows: ``(N, S, W)``, as from `locate_in_columns`, like `spread`.
         pixels: ``(3, P)``, the image, row and column of each pixel that may be of a lesion.
-        chances: ``(P, 1 + K)``, their probabilities, the background's first.
+        chances: ``(1 + K, P)``, their probabilities, the background's first.
     """
 
     rows: Tensor
@@ -38,25 +41,31 @@ class FrozenNetwork:
     """A copy of a network for prediction alone.
 
     Args:
-        dtype: In which the convolutions compute. Decoding is in float32.
+        amp: Whether to compute in the device's fastest type, and a `CompactUNet` on an x86
+            processor in 8-bit integers. Decoding is always in float32.
     """
 
-    def __init__(self, network: SDRetinaNet, dtype: torch.dtype) -> None:
-        self.dtype = dtype
-        self.original, self.weights = network, _weights(network)
+    def __init__(self, network: SDRetinaNet, *, amp: bool) -> None:
+        self.original, self.weights, self.amp = network, _weights(network), amp
+        device = self.weights.device
+        self.dtype = autocast_dtype(device) if amp else torch.float32
         folded = fold_batch_norms(network)
         for layer in folded.modules():
             if isinstance(layer, nn.Conv2d):
-                layer.to(dtype)  # Autocast would do it for every image.
+                layer.to(self.dtype)  # Autocast would do it for every image.
         self.backbone = folded.backbone
+        if amp and can_quantise(network.backbone, device, self.dtype):
+            with eval_mode(network):
+                self.backbone = QuantisedUNet(network.backbone, self.dtype)
         self.heads = [(head[:-1], head[-1]) for head in (folded.boundary_head, folded.lesion_head)]
 
-    def is_copy_of(self, network: nn.Module) -> bool:
-        """Whether this is the original, and has been neither trained nor moved since."""
-        if network is not self.original:
+    def is_copy_of(self, network: nn.Module, *, amp: bool) -> bool:
+        """Whether a new copy would be the same. The original may have been trained or moved."""
+        if network is not self.original or amp != self.amp:
             return False
         weights = _weights(network)
-        return weights.device == self.weights.device and weights.equal(self.weights)
+        same_type = not amp or self.dtype == autocast_dtype(weights.device)
+        return same_type and weights.device == self.weights.device and weights.equal(self.weights)
 
     def __call__(self, images: Tensor, height: int) -> Findings:
         """Predict the first `height` rows of images ``(N, 1, H, W)``.
@@ -105,8 +114,8 @@ def _lesions(cells: Tensor) -> tuple[Tensor, Tensor]:
     """The `Findings.pixels` and `Findings.chances` of lesion logits by cell."""
     _, classes, rows, columns, _, _ = cells.shape
     strongest = cells[:, 1:].amax(dim=1) if classes > 1 else cells[:, 0] - math.inf
-    image, row, column, down, across = (strongest - cells[:, 0] > math.log(LEAST_ODDS)).nonzero(
-        as_tuple=True
-    )
-    chances = cells.movedim(1, 0)[:, image, row, column, down, across].float().softmax(dim=0).T
+    likely = strongest.sub_(cells[:, 0]).sub_(math.log(LEAST_ODDS)).relu_().bool()
+    image, row, column, down, across = likely.nonzero(as_tuple=True)
+    places = likely.flatten().nonzero().T.expand(classes, -1)
+    chances = cells.movedim(1, 0).flatten(1).gather(1, places).float().softmax(dim=0)
     return torch.stack([image, down * rows + row, across * columns + column]), chances

@@ -102,25 +102,27 @@ class SettleOuterRetinad(MapTransform):
 
     def _settle_lesions(self, lesions: Tensor, rows: Tensor) -> None:
         """Settle probabilities ``(D, 1 + K, h, w)``, working only on the few that matter."""
-        background = lesions[:, 0]
-        bscan, row = (background.amin(dim=2) < 1 - LEAST_PROBABILITY).nonzero(as_tuple=True)
-        line, column = (background[bscan, row] < 1 - LEAST_PROBABILITY).nonzero(as_tuple=True)
-        bscan, row = bscan[line], row[line]
-        chances = lesions[bscan, :, row, column].float()
-        tops, bottoms = rows[bscan, :, column].T[torch.tensor(self.scheme.lesion_regions).T]
-        permitted = ((tops <= row) & (row < bottoms)).T
+        count, classes, height, width = lesions.shape
+        bscan, row, column = _possible_lesions(lesions[:, 0])
+        planes = torch.arange(classes)[:, None] * (height * width)
+        places = planes + ((bscan * classes * height + row) * width + column)
+        chances, ascan = lesions.take(places).float(), bscan * width + column
+        below = [line.flatten().take(ascan) <= row for line in rows.unbind(dim=1)]
+        permitted = torch.stack(
+            [below[top] & ~below[bottom] for top, bottom in self.scheme.lesion_regions]
+        )
         for labels in filter(None, map(self._labels, ("fluid", "elevation"))):
             # A pool that is surely fluid must not vanish for being half IRF and half SRF.
-            own = chances[:, labels]
-            best = (own + permitted[:, np.subtract(labels, 1)]).argmax(dim=1, keepdim=True)
-            chances[:, labels] = torch.zeros_like(own).scatter(1, best, own.sum(1, keepdim=True))
-        chances = (chances.logit(1e-4) - self.logit_offsets).sigmoid()
+            own = chances[labels]
+            _, best = (own + permitted[np.subtract(labels, 1)]).max(dim=0, keepdim=True)
+            chances[labels] = torch.zeros_like(own).scatter_(0, best, own.sum(0, keepdim=True))
+        chances = chances.logit_(1e-4).sub_(self.logit_offsets[:, None]).sigmoid_()
         sub_rpe = self._labels("RPE elevation")
-        heights = torch.zeros(len(rows), rows.shape[2])
         if parted := len(sub_rpe) > 1:
-            heights.index_put_((bscan, column), (chances[:, sub_rpe].sum(1) > 0.5).float(), True)
-            chances[:, sub_rpe] = 0
-        lesions[bscan, :, row, column] = chances.to(lesions.dtype)
+            raised = ascan[chances[sub_rpe].sum(dim=0) > 0.5]
+            heights = raised.bincount(minlength=count * width).view(count, width)
+            chances[sub_rpe] = 0
+        lesions.put_(places, chances.to(lesions.dtype))
         if parted:
             marked = heights * self.spacing_um[0] >= SMALLEST_ELEVATION_UM
             self._fill_elevations(lesions, rows, marked)
@@ -147,3 +149,10 @@ class SettleOuterRetinad(MapTransform):
             # With a row to spare, which confinement on the scan's own grid trims exactly.
             filled = (depth >= top - 1) & (depth < bottom + 1)
             lesions[bscan, label, :, column] = filled.to(lesions.dtype)
+
+
+def _possible_lesions(background: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+    """The B-scan, row and column of each pixel of ``(D, h, w)`` that may become a lesion."""
+    bscan, row = (background.amin(dim=2) < 1 - LEAST_PROBABILITY).nonzero(as_tuple=True)
+    line, column = (background[bscan, row] < 1 - LEAST_PROBABILITY).nonzero(as_tuple=True)
+    return bscan[line], row[line], column
