@@ -105,12 +105,6 @@ def lesion_dice_loss(
     return masked_mean(weights * (1 - dice), size > 0)
 
 
-def partial_cross_entropy(logits: Tensor, reference: Tensor, valid: Tensor) -> Tensor:
-    """`graded_cross_entropy` of logits ``(N, 1 + K, H, W)``, the background's first."""
-    background, lesions = logits.softmax(dim=1).split([1, reference.shape[1]], dim=1)
-    return graded_cross_entropy(background, lesions, reference, valid)
-
-
 def graded_cross_entropy(
     background: Tensor, lesions: Tensor, reference: Tensor, valid: Tensor
 ) -> Tensor:

@@ -9,9 +9,9 @@ from monai_ext.inference.pixel_inferer import extract_boundaries
 from monai_ext.losses.boundary import masked_mean
 from monai_ext.losses.lesion import (
     coarse_pixels,
+    graded_cross_entropy,
     known_pixels,
     lesion_dice_loss,
-    partial_cross_entropy,
     resolve_coarse_marks,
 )
 from monai_ext.networks.pixel_classifier import PixelClassifier
@@ -43,11 +43,12 @@ class PixelObjective(nn.Module):
         valid = known_pixels(batch["lesions"], batch["graded"], batch["incomplete"]) & inside
         marks = batch["lesions"].where(valid, 0)
         reference = resolve_coarse_marks(marks, coarse_pixels(marks).nonzero(), lesions[:, 1:])
+        background, found = lesions.softmax(dim=1).tensor_split([1], dim=1)
         return {
             "layer_cross_entropy": masked_mean(errors, graded[:, 0]),
             "layer_dice": lesion_dice_loss(regions.softmax(dim=1), one_hot, graded),
-            "cross_entropy": partial_cross_entropy(lesions, reference, valid),
-            "dice": lesion_dice_loss(lesions.softmax(dim=1)[:, 1:], reference, valid),
+            "cross_entropy": graded_cross_entropy(background, found, reference, valid),
+            "dice": lesion_dice_loss(found, reference, valid),
         }
 
     def preview(self, batch: Batch) -> dict[str, np.ndarray]:
