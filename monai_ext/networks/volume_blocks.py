@@ -23,7 +23,9 @@ class SameConv3d(nn.Conv3d):
     A kernel within one B-scan runs as a 2D convolution, whose gradients take half the time.
     """
 
-    def __init__(self, in_channels: int, out_channels: int, kernel: Triple, bias: bool = True) -> None:
+    def __init__(
+        self, in_channels: int, out_channels: int, kernel: Triple, bias: bool = True
+    ) -> None:
         super().__init__(in_channels, out_channels, kernel, padding="same", bias=bias)
 
     def forward(self, features: Tensor) -> Tensor:
