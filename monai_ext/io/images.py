@@ -3,6 +3,8 @@
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from itertools import chain
+from operator import add
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +12,7 @@ import tifffile
 from PIL import Image, ImageOps
 
 from monai_ext.errors import InputError
-from monai_ext.io.guards import check_shape, naming_failures
+from monai_ext.io.guards import check_complete, check_shape, naming_failures
 from monai_ext.io.intensity import to_grey
 
 PILLOW_FORMATS = ("PNG", "JPEG", "BMP")
@@ -89,6 +91,9 @@ def _tiff_pages(path: Path) -> Iterator[list[tifffile.TiffPage]]:
     """The pages without thumbnails."""
     with open_tiff(path) as tiff:
         pages = [page.aspage() for page in tiff.pages]
+        # The LZW decoder takes a strip that is cut short without complaint.
+        ends = (map(add, page.dataoffsets, page.databytecounts, strict=True) for page in pages)
+        check_complete(path, max(chain(*ends), default=0))
         if (tiff.imagej_metadata or {}).get("images", 1) > len(pages):
             raise InputError("has fewer pages than ImageJ announces; save it as OME-TIFF")
         yield [page for page in pages if not page.is_reduced]
