@@ -16,7 +16,7 @@ case "${1:-}" in
 esac
 
 venv=${RETINASEG_VENV:-.venv}
-python3 -m venv "$venv"
+"python$(cat .python-version)" -m venv "$venv"
 "$venv/bin/pip" install "${package[@]}"
 if [ $# -gt 0 ]; then
     # Its own requirements would force NumPy 1; the label extra lists what it needs.

@@ -415,7 +415,7 @@ def _check_gpu(**options: Any) -> None:
     check_gpu(**options)
 
 
-def _print_outcomes(outcomes: Sequence["Outcome"]) -> None:
+def _print_outcomes(outcomes: Sequence[Outcome]) -> None:
     from monai_ext.cohort.outcome import describe
 
     for line in describe(outcomes):

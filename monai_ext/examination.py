@@ -17,14 +17,14 @@ class Examination:
     birth_date: str | None = None
     date: datetime.date | None = None
 
-    def is_same_patient(self, other: "Examination") -> bool | None:
+    def is_same_patient(self, other: Examination) -> bool | None:
         """Go by the first of ID, name and birth date that both state; ``None`` if that is none."""
         for ours, theirs in zip(self._identifiers(), other._identifiers(), strict=True):
             if ours and theirs:
                 return ours == theirs
         return None
 
-    def is_later(self, other: "Examination") -> bool | None:
+    def is_later(self, other: Examination) -> bool | None:
         """Whether this was on a later day than `other`; ``None`` unless both state one."""
         return self.date > other.date if self.date and other.date else None
 

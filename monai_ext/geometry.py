@@ -6,7 +6,7 @@ Row 0 is on the vitreous side and pixel centres have integer coordinates. Bounda
 """
 
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, TypeVar
+from typing import Literal, NamedTuple
 
 import numpy as np
 
@@ -16,7 +16,6 @@ Eye = Literal["R", "L"]
 Pattern = Literal["raster", "line", "circle", "radial", "mixed", "repeated", "unrelated"]
 Region = Literal["macula", "disc", "anterior"]
 Origin = Literal["file", "user", "nominal"]
-Coordinates = TypeVar("Coordinates")
 
 
 class Spacing(NamedTuple):
@@ -72,6 +71,6 @@ class Geometry:
     region: Region | None = None
 
 
-def rescale_coordinates(coordinates: Coordinates, scale: float) -> Coordinates:
+def rescale_coordinates[Coordinates](coordinates: Coordinates, scale: float) -> Coordinates:
     """Map pixel coordinates to an axis resized by `scale`, keeping the image's edges in place."""
     return (coordinates + 0.5) * scale - 0.5  # type: ignore[operator, return-value]

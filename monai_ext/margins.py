@@ -34,7 +34,7 @@ class ImagedRows(NamedTuple):
     first: np.ndarray
     stop: np.ndarray
 
-    def of(self, bscan: int) -> "ImagedRows":
+    def of(self, bscan: int) -> ImagedRows:
         """Those of one of a volume's B-scans."""
         return ImagedRows(self.first[:, bscan].copy(), self.stop[:, bscan].copy())
 

@@ -8,14 +8,11 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import TypeVar
 
 import torch
 from torch import nn
 
 from monai_ext.errors import InputError
-
-Network = TypeVar("Network", bound=nn.Module)
 
 DEVICE_VARIABLE = "RETINASEG_DEVICE"
 LEAST_FREE_BYTES = 2**29
@@ -96,7 +93,7 @@ def _try_out(device: torch.device) -> None:
     nn.functional.conv2d(ones, ones @ ones).item()
 
 
-def copy_to_cpu(network: Network) -> Network:
+def copy_to_cpu[Network: nn.Module](network: Network) -> Network:
     """A copy on the CPU, made without taking any of a GPU's memory."""
     tensors = {id(buffer): buffer.to("cpu", copy=True) for buffer in network.buffers()}
     tensors |= {id(w): nn.Parameter(w.detach().to("cpu", copy=True)) for w in network.parameters()}

@@ -47,7 +47,7 @@ class Scan:
         """The rows between the blank margins, each ``(W, D)``. They are searched for once."""
         return imaged_rows_of(self.image)
 
-    def with_geometry(self, geometry: Geometry) -> "Scan":
+    def with_geometry(self, geometry: Geometry) -> Scan:
         """The same pixels, placed anew. Unlike `dataclasses.replace`, this keeps `imaged`."""
         placed = replace(self, geometry=geometry)
         if "imaged" in vars(self):

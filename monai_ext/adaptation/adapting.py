@@ -1,9 +1,7 @@
 """``retinaseg adapt``: a bundle's own fine-tuning, from a lab's folders to a verdict."""
 
-import gc
 import json
 import math
-import shutil
 import time
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,6 +13,7 @@ from monai_ext.adaptation.page import PAGE, write_page
 from monai_ext.adaptation.schedule import fit_steps, measure_pace
 from monai_ext.data.curation import curate
 from monai_ext.data.datalist import Entry, read_entries, write_entries
+from monai_ext.data.prepared import remove_cache
 from monai_ext.engines.fine_tuning import CONFIGS
 from monai_ext.engines.run_folder import IDENTITY, is_complete
 from monai_ext.errors import InputError, raising_input_errors
@@ -71,8 +70,6 @@ def adapt(
         write_entries(folder / DATALIST, entries)
         if minutes:
             pace = measure_pace(config)
-            del config
-            gc.collect()  # Forked workers crash if they collect that trainer's pinned tensors.
             seconds = max(60 * minutes - (time.monotonic() - began), 60 * minutes / 2)
             schedule["steps_per_epoch"] = math.ceil(fit_steps(seconds, pace) / schedule["epochs"])
     if not is_complete(folder):
@@ -83,7 +80,7 @@ def adapt(
             workflow.run()
     steps = schedule["epochs"] * schedule["steps_per_epoch"]
     verdict = write_page(folder, start=start, entries=entries, steps=steps)
-    shutil.rmtree(folder / CACHE, ignore_errors=True)  # It holds copies of the scans.
+    remove_cache(folder / CACHE)
     return verdict
 
 

@@ -4,12 +4,10 @@ import json
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Self
 
 from monai_ext import __version__
 from monai_ext.io.atomic import write_at_once
-
-Value = TypeVar("Value")
 
 
 class Cache:
@@ -22,7 +20,7 @@ class Cache:
         with suppress(OSError, ValueError, LookupError, TypeError):
             self._stored = json.loads(self._path.read_bytes())[__version__]
 
-    def get(self, key: str, derive: Callable[[], Value]) -> Value:
+    def get[Value](self, key: str, derive: Callable[[], Value]) -> Value:
         """The entry under `key`, which must change with all that `derive` reads."""
         if key not in self._used:
             self._used[key] = self._stored[key] if key in self._stored else derive()

@@ -97,7 +97,7 @@ def _change(output_dir: Path, eye: FollowedEye, record: Record, cache: Cache) ->
         folders = [output_dir / one.name for one in (baseline, record)]
         pair = f"{baseline.files[MAPS]} {record.files[MAPS]}"
         numbers, flags, refuted = cache.get(pair, lambda: _measure(*folders))
-    except (OSError, EOFError, LookupError, ValueError, zipfile.BadZipFile):
+    except OSError, EOFError, LookupError, ValueError, zipfile.BadZipFile:
         return withheld(MAPS_MISSING)
     if refuted and record.row["review"] == "unreviewed":
         return withheld(OTHER_PATIENT)

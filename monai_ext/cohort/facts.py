@@ -54,7 +54,7 @@ class ScanFacts:
         if self.fovea is not None:
             try:
                 ascan, bscan = map(float, self.fovea)
-            except (TypeError, ValueError):
+            except TypeError, ValueError:
                 raise InputError(f"fovea {self.fovea!r} must be an A-scan and a B-scan") from None
             self.fovea = [ascan, bscan]
 

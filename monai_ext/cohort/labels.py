@@ -32,7 +32,7 @@ class Labels:
     drawing: Drawing
 
     @classmethod
-    def of_model(cls, segmentation: Segmentation) -> "Labels":
+    def of_model(cls, segmentation: Segmentation) -> Labels:
         """Labels that nobody has touched."""
         nowhere = np.zeros(segmentation.lesions.shape[1:], dtype=bool)
         return cls(segmentation, Drawing(*[nowhere] * len(Drawing._fields)))
@@ -59,7 +59,7 @@ class Labels:
             drawing = drawing._replace(ungradable=np.ones_like(drawing.ungradable))
         return screen(scan, segmentation, drawing)
 
-    def with_rows(self, rows: np.ndarray) -> "Labels":
+    def with_rows(self, rows: np.ndarray) -> Labels:
         """Take a person's boundaries ``(S, W, D)``. Columns that they moved lose their doubt."""
         old, uncertainty = self.segmentation.rows, self.segmentation.uncertainty_rows
         if old is None:
@@ -77,7 +77,7 @@ class Labels:
             segmentation, self.drawing._replace(boundaries=self.drawing.boundaries | moved)
         )
 
-    def with_lesions(self, lesions: np.ndarray, *, shown: np.ndarray) -> "Labels":
+    def with_lesions(self, lesions: np.ndarray, *, shown: np.ndarray) -> Labels:
         """Take the columns in which a person's map ``(H, W, D)`` differs from that `shown` them."""
         check_labels(lesions, shown.shape, len(self.segmentation.scheme.lesions))
         painted = (lesions != shown).any(axis=0)
@@ -86,7 +86,7 @@ class Labels:
         drawing = self.drawing._replace(lesions=self.drawing.lesions | painted)
         return Labels(_with_lesions(self.segmentation, lesions, painted), drawing)
 
-    def with_ungradable(self, columns: np.ndarray) -> "Labels":
+    def with_ungradable(self, columns: np.ndarray) -> Labels:
         """Set all the columns ``(W, D)`` that are not to be measured."""
         if columns.shape != (shape := self.segmentation.lesions.shape[1:]):
             raise InputError(f"ungradable columns must have the shape {shape}, not {columns.shape}")
@@ -94,7 +94,7 @@ class Labels:
             return self
         return replace(self, drawing=self.drawing._replace(ungradable=columns.astype(bool)))
 
-    def with_layer_map(self, layers: np.ndarray) -> "Labels":
+    def with_layer_map(self, layers: np.ndarray) -> Labels:
         """Match a painted map ``(H, W, D)``, in which an erased column is ungradable.
 
         A boundary that the painting did not move keeps its fractional row.
@@ -135,7 +135,7 @@ class Labels:
         np.savez(path, allow_pickle=False, **present)
 
     @classmethod
-    def load(cls, path: Path, scheme: LabelScheme) -> "Labels":
+    def load(cls, path: Path, scheme: LabelScheme) -> Labels:
         """The inverse of `save`."""
         with arrays_in(path) as stored:
             height, width, depth = stored["shape"]

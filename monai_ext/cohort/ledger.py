@@ -53,13 +53,13 @@ class Ledger:
     comparisons: dict[str, str] = field(default_factory=dict)
 
     @classmethod
-    def read(cls, output_dir: Path) -> "Ledger":
+    def read(cls, output_dir: Path) -> Ledger:
         """Without the file nothing is lost: tables are set aside, and failures are in them."""
         try:
             content = json.loads((output_dir / LEDGER).read_bytes())
             failures = {name: Failure(*one) for name, one in content.pop("failures").items()}
             return cls(output_dir, failures, **content)
-        except (FileNotFoundError, ValueError, LookupError, TypeError, AttributeError):
+        except FileNotFoundError, ValueError, LookupError, TypeError, AttributeError:
             return cls(output_dir, _failures_in_table(output_dir))
 
     def list_in_order(self, names: Sequence[str]) -> None:
@@ -115,5 +115,5 @@ def _failures_in_table(output_dir: Path) -> dict[str, Failure]:
             for row in rows
             if Path(row["scan"]).name == row["scan"] and not (output_dir / row["scan"]).exists()
         }
-    except (OSError, ValueError, LookupError, TypeError, AttributeError, csv.Error):
+    except OSError, ValueError, LookupError, TypeError, AttributeError, csv.Error:
         return {}

@@ -104,7 +104,7 @@ class Provenance:
         """Whether this is the result of that scan, wherever it lies."""
         return self.content_sha256 == scan.content or self.recipe.input_sha256 == scan.named
 
-    def located(self, folder: Path, source: ScanSource, scan: Fingerprint) -> "Provenance":
+    def located(self, folder: Path, source: ScanSource, scan: Fingerprint) -> Provenance:
         """This, for a result in `folder` whose scan is now at `source`."""
         path, relative = source.path.resolve(), None
         with suppress(ValueError):  # No relative path leads to another drive.
@@ -122,7 +122,7 @@ class Provenance:
         return json.dumps({"format_version": FORMAT_VERSION, **asdict(self)}, indent=2) + "\n"
 
     @classmethod
-    def read(cls, folder: Path) -> "Provenance":
+    def read(cls, folder: Path) -> Provenance:
         """Load the provenance of a result folder, one of 0.1.0 too."""
         path = folder / PROVENANCE
         try:

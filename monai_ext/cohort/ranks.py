@@ -4,11 +4,9 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from datetime import timedelta
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import torch.distributed as dist
-
-Value = TypeVar("Value")
 
 # Ranks meet only at the start and the end, and one may finish long before another.
 PATIENCE = timedelta(days=7)
@@ -20,7 +18,7 @@ class Ranks(NamedTuple):
     rank: int = 0
     size: int = 1
 
-    def gather(self, value: Value) -> list[Value]:
+    def gather[Value](self, value: Value) -> list[Value]:
         """Wait for all ranks and return the value of each."""
         if self.size == 1:
             return [value]

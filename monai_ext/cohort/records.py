@@ -116,6 +116,6 @@ def _read(folder: Path) -> Record:
         return Record(row, flags, provenance.files)
     except InputError as error:
         reason = str(error)
-    except (OSError, ValueError, LookupError, TypeError, AttributeError):
+    except OSError, ValueError, LookupError, TypeError, AttributeError:
         reason = f"{folder / files.MEASUREMENTS}: is missing or damaged; segment the scan again"
     return Record({**row, "reason": reason})

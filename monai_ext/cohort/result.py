@@ -5,6 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from datetime import datetime
+from functools import cached_property
 from pathlib import Path
 
 from monai_ext.cohort import folder as files
@@ -38,15 +39,9 @@ class Result:
     revision: str | None
     unwritten: Mapping[int, Labels] = field(default_factory=dict)
 
-    @property
+    @cached_property
     def visit(self) -> Visit:
-        """The segmentation as it is shown, and its measurements, which are taken once."""
-        # In Python 3.11, `cached_property` would keep two threads from measuring at once.
-        if "visit" not in vars(self):
-            vars(self)["visit"] = self._measure()
-        return vars(self)["visit"]
-
-    def _measure(self) -> Visit:
+        """The segmentation as it is shown, and its measurements."""
         version = self.provenance.latest
         rejected = version.review == "rejected"
         fovea = version.facts["fovea"].value if "fovea" in version.facts else None
@@ -75,7 +70,7 @@ class Result:
         facts: Facts | None = None,
         review: Review | None = None,
         checked_bscans: Collection[int] | None = None,
-    ) -> "Result":
+    ) -> Result:
         """This with a further version, if anything differs. New labels mean ``"corrected"``."""
         history, old = self.provenance.history, self.provenance.latest
         new, unwritten = replace(old, facts=old.facts if facts is None else facts), self.unwritten
@@ -154,5 +149,5 @@ def _with_edits(result: Result, edited: Collection[str]) -> Result:
 def _user_name() -> str:
     try:
         return getpass.getuser()
-    except (KeyError, OSError):  # A container's user may have no name.
+    except KeyError, OSError:  # A container's user may have no name.
         return "unknown"

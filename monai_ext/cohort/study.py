@@ -57,7 +57,7 @@ class Study:
     changes: dict[str, ScanChange]
 
     @classmethod
-    def of(cls, ledger: Ledger) -> "Study":
+    def of(cls, ledger: Ledger) -> Study:
         """Gather the results beside `ledger`."""
         records = read_records(ledger.output_dir, ledger.failures)
         eyes = followed_eyes(records, ledger.listed)

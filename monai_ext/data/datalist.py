@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Literal, TypeVar
+from typing import Annotated, Literal
 
 from pydantic import (
     BaseModel,
@@ -23,7 +23,6 @@ from monai_ext.io.tables import patient_key
 from monai_ext.schemes import DUKE_BOUNDARIES
 
 Split = Literal["train", "validation", "test"]
-Record = TypeVar("Record", bound=BaseModel)
 KNOWN_LESIONS = {name.lower(): name for name in ("fluid", "IRF", "SRF", "PED", "SHRM", "drusen")}
 
 
@@ -79,7 +78,7 @@ class Entry(_Record):
         """The entry's split when `fold` is the one held out."""
         return self.split or ("validation" if self.fold == fold else "train")
 
-    def rebased(self, old: Path, new: Path | None) -> "Entry":
+    def rebased(self, old: Path, new: Path | None) -> Entry:
         """A copy with paths relative to the folder `new` instead of `old`, or else absolute."""
 
         def move(path: Path) -> Path:
@@ -126,7 +125,7 @@ def describe_invalid(error: ValidationError) -> str:
     return f"{'.'.join(map(str, first['loc'])) or 'content'}: {first['msg']}"
 
 
-def read_json_record(path: Path, kind: type[Record]) -> Record:
+def read_json_record[Record: BaseModel](path: Path, kind: type[Record]) -> Record:
     """Read and validate a JSON file that a person may have typed."""
     try:
         return kind.model_validate_json(path.read_text(encoding="utf-8-sig"))

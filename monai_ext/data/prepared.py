@@ -237,7 +237,7 @@ def _cached(
             np.save(unfinished / f"{name}.npy", array)
         try:
             move(unfinished, folder)
-        except (OSError, FileInUseError):
+        except OSError, FileInUseError:
             if not folder.is_dir():  # Else another rank stored it first.
                 raise
     return folder

@@ -19,7 +19,7 @@ from monai_ext.volume import Scan
 
 def load_mask_teacher(
     bundle: str | Path | None, *, spacing_um: Sequence[float], device: torch.device | str = "cpu"
-) -> "MaskTeacher | None":
+) -> MaskTeacher | None:
     """The teacher that `bundle`, if given, makes for a student on the grid `spacing_um`."""
     if bundle is None:
         return None
@@ -106,7 +106,7 @@ def complete_masks(
         known: ``(K,)``, the classes on which it has any.
     """
     if len(fluid := scheme.planes_in("fluid")) == 2:
-        _part_fluid(*(lesions[plane] for plane in fluid), shares[fluid])
+        _part_fluid(lesions[fluid[0]], lesions[fluid[1]], shares[fluid])
     taught = known & ~graded
     free = ~lesions.any(axis=0)
     if (outlined := lesions[taught].any(axis=0)).any():  # What lies right around is graded too.

@@ -99,7 +99,7 @@ class RunFolder:
     def _stored_identity(self) -> dict[str, Any]:
         try:
             return json.loads((self.folder / IDENTITY).read_bytes())
-        except (OSError, ValueError):
+        except OSError, ValueError:
             raise InputError(
                 f"{self.folder}: it already holds a model; choose another output_dir"
             ) from None
@@ -218,4 +218,4 @@ def _save(content: Mapping[str, Any], path: Path) -> None:
     # Through memory, because PyTorch reports a full disk as an internal error.
     torch.save(_on_cpu(content), stream := io.BytesIO())
     with writing_to(path.parent), replacing(path) as partial:
-        partial.write_bytes(stream.getbuffer())
+        partial.write_bytes(stream.getvalue())

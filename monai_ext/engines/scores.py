@@ -30,7 +30,7 @@ class Score(BaseModel):
     control: dict[str, float] = {}
 
     @classmethod
-    def of(cls, validator: CaseEvaluator, epoch: int) -> "Score":
+    def of(cls, validator: CaseEvaluator, epoch: int) -> Score:
         """The validator's last run."""
         return cls(
             epoch=epoch,
@@ -63,7 +63,7 @@ class Scores(BaseModel):
         self.trained = min(self.trained or score, score, key=self._rank)
 
     def lost(self, score: Score) -> list[str]:
-        """The boundaries and classes that the start found on the control eyes, and `score` does not.
+        """The boundaries and classes that the start found on the control eyes and `score` lost.
 
         A boundary that the held-out cases grade is judged there, as a lab may draw it elsewhere.
         """
@@ -80,7 +80,7 @@ class Scores(BaseModel):
         return bool(self.lost(score)), score.error
 
     @classmethod
-    def read(cls, folder: Path) -> "Scores":
+    def read(cls, folder: Path) -> Scores:
         return read_json_record(folder / SCORES, cls)
 
     def write(self, folder: Path) -> None:

@@ -45,7 +45,7 @@ def load_teacher(
     device: torch.device | str = "cpu",
     most_ungraded: int = 8,
     unfamiliar: bool = False,
-) -> "ModelTeacher | None":
+) -> ModelTeacher | None:
     """The teacher that `bundle` makes, if it is an SD-RetinaNet on the same working grid."""
     if bundle is None:
         return None

@@ -1,6 +1,5 @@
 """One Ignite trainer for every objective."""
 
-import gc
 import math
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -78,9 +77,6 @@ class ObjectiveTrainer(Trainer):
             generator=torch.Generator(),  # Keeps the global one alike in resumed runs.
         )
         super().__init__(device, max_epochs, loader, epoch_length=epoch_length, decollate=False)
-        if loader.num_workers:
-            # A forked worker would crash on freeing what an earlier run left on a GPU.
-            self.add_event_handler(Events.STARTED, lambda: gc.collect())
         self.add_event_handler(Events.EPOCH_STARTED, self._start_epoch)
         self.add_event_handler(Events.EPOCH_COMPLETED, self._end_epoch)
         self._register_handlers(train_handlers)

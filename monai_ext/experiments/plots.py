@@ -48,7 +48,9 @@ def _scores(protocol: Protocol, scores: pd.DataFrame) -> Figure:
     figure, (panels,) = _panels(1, len(protocol.figures))
     for panel, name in zip(panels, protocol.figures, strict=True):
         own = scores[(scores["scan"] == OVERALL) & (scores["figure"] == name)]
-        panel.plot(own["value"], list(map(row_name, own["condition"], own["method"])), "o")
+        panel.plot(
+            own["value"], list(map(row_name, own["condition"], own["method"], strict=True)), "o"
+        )
         panel.set(xlabel=name, yinverted=True)
     return figure
 

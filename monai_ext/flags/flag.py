@@ -45,14 +45,14 @@ class Flag:
     scope: Scope = field(default="scan", repr=False)
     data: Mapping[str, Any] = field(default_factory=dict, hash=False)
 
-    def __call__(self, **data: Any) -> "Flag":
+    def __call__(self, **data: Any) -> Flag:
         """This flag with the values that its wording names."""
         return replace(self, data=data)
 
     def __str__(self) -> str:
         return self.text()
 
-    def among(self, flags: Iterable["Flag"]) -> bool:
+    def among(self, flags: Iterable[Flag]) -> bool:
         """Whether one of `flags` has this code, whatever its data."""
         return any(flag.code == self.code for flag in flags)
 

@@ -41,7 +41,7 @@ class Finding(NamedTuple):
         return COLUMNS.format(check, result, *times, self.error or ", ".join(found))
 
     @classmethod
-    def of_error(cls, error: BaseException) -> "Finding":
+    def of_error(cls, error: BaseException) -> Finding:
         """The first line of its deepest cause, as MONAI wraps errors in its own."""
         while error.__cause__:
             error = error.__cause__

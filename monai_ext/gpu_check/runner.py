@@ -12,7 +12,6 @@ from functools import partial
 from importlib import import_module
 from multiprocessing.connection import Connection
 from pathlib import Path
-from typing import TypeVar
 
 import torch
 
@@ -21,7 +20,6 @@ from monai_ext.gpu_check.finding import HEADER, Finding
 from monai_ext.gpu_check.ranks import check_ranks
 from monai_ext.precision import autocast_dtype, choose_device
 
-Value = TypeVar("Value")
 Check = Callable[[torch.device, Path], Finding]
 
 BUNDLES = ("sd_retinanet", "fluid_3d")
@@ -64,7 +62,7 @@ def check_gpu(gpu: str = "cuda", words: Sequence[str] = ()) -> None:
         raise InputError(f"{device} failed {failed} of the checks; give --device cpu to avoid it")
 
 
-def _named(words: Sequence[str], every: Mapping[str, Value]) -> dict[str, Value]:
+def _named[Value](words: Sequence[str], every: Mapping[str, Value]) -> dict[str, Value]:
     return {name: one for name, one in every.items() if not words or any(w in name for w in words)}
 
 
@@ -141,7 +139,7 @@ def _receive(receiver: Connection) -> tuple[Finding, bool]:
     try:
         if receiver.poll(LIMIT_S):
             return receiver.recv()
-    except (EOFError, BrokenPipeError):
+    except EOFError, BrokenPipeError:
         return Finding(error="its process crashed"), False
     return Finding(error=f"it took over {LIMIT_S} s"), False
 

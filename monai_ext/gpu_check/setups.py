@@ -3,7 +3,7 @@
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import torch
 from monai.bundle.config_parser import ConfigParser
@@ -12,8 +12,6 @@ from torch.overrides import TorchFunctionMode
 from monai_ext.data.phantom import simulated_cases
 from monai_ext.inference.bundle_files import TRAIN
 from monai_ext.inference.bundles import load_bundle
-
-Value = TypeVar("Value")
 
 CPU = torch.device("cpu")
 AXIAL_UM = 3.87
@@ -49,7 +47,7 @@ def all_weights(module: torch.nn.Module) -> torch.Tensor:
     return torch.cat([weight.detach().flatten() for weight in module.parameters()])
 
 
-def timed(work: Callable[[], Value], *, warm: bool = False) -> tuple[Value, float]:
+def timed[Value](work: Callable[[], Value], *, warm: bool = False) -> tuple[Value, float]:
     """The result, which `work` must bring to the CPU, and the seconds that it takes once warm."""
     if not warm:
         work()

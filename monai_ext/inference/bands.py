@@ -35,7 +35,7 @@ class Band(NamedTuple):
     def width(self) -> int:
         return self.columns.stop - self.columns.start
 
-    def holding(self, boundaries: Tensor) -> "Band":
+    def holding(self, boundaries: Tensor) -> Band:
         """This band, widened where boundaries, in the B-scan's rows, come near to its edge."""
         top, bottom = (float(row) for row in boundaries.aminmax())
         start, stop = self.rows.start, self.rows.stop

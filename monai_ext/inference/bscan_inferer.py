@@ -93,7 +93,8 @@ def _predict_alike(
     network: FrozenNetwork, bands: Sequence[Band], bscans: Tensor, lesions: Tensor, lines: Tensor
 ) -> list[Band]:
     """Predict bands of one padded size, and return wider ones for those that prove too tight."""
-    size = map(_round_up, (bands[0].height, bands[0].width), network.backbone.multiple)
+    rows_step, columns_step = network.backbone.multiple
+    size = _round_up(bands[0].height, rows_step), _round_up(bands[0].width, columns_step)
     # A power of two, as a GPU plans its convolutions anew for every shape.
     images = bscans.new_zeros((1 << (len(bands) - 1).bit_length(), 1, *size))
     for image, band in zip(images[:, 0], bands, strict=False):

@@ -117,7 +117,7 @@ class RetinaWindowInferer(Inferer):
         # B-scans come first here, so that windows are cut from and added to contiguous rows.
         averaged = sliding_window_inference(
             cropped[None, None],
-            [span, *map(min, self.window[:2], cropped.shape[1:])],
+            [span, *map(min, self.window[:2], cropped.shape[1:], strict=True)],
             self.windows_per_batch,
             lesion_probabilities,
             overlap=[self.overlap[2], *self.overlap[:2]],

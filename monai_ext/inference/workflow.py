@@ -13,7 +13,7 @@ import sys
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from monai.bundle.config_item import ConfigExpression
 from monai.bundle.config_parser import ConfigParser
@@ -24,8 +24,6 @@ from monai_ext.errors import InputError, show_input_errors_in_one_line
 from monai_ext.inference.bundle_files import INFERENCE, TRAIN, read_configs
 from monai_ext.precision import choose_device, default_device
 
-Instance = TypeVar("Instance")
-
 BASE_CONFIGS = (TRAIN, "evaluate.json", INFERENCE)
 # The segmenter's arguments that belong to one use of a model, and not to the model.
 PER_USE = ("device", "weights", "settings_hash")
@@ -34,7 +32,7 @@ FREE_GROUPS = ("_meta_", "lesions", "streams")
 JSON_WORDS = ("true", "false", "null")
 
 
-def _instances(kind: type[Instance]) -> Iterator[Instance]:
+def _instances[Instance](kind: type[Instance]) -> Iterator[Instance]:
     kinds = (kind, *kind.__subclasses__())
     return (found for found in gc.get_referrers(*kinds) if type(found) in kinds)
 

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
 LATERALITIES = {"R": "OD", "L": "OS", None: None}
 
 
-def eyepy_volume(scan: Scan, segmentation: Segmentation, valid: np.ndarray) -> "EyeVolume":
+def eyepy_volume(scan: Scan, segmentation: Segmentation, valid: np.ndarray) -> EyeVolume:
     """The scan with a layer annotation for each boundary and a pixel annotation for each class.
 
     eyepy's first B-scan is the inferior one, so a raster that starts superiorly is reversed.

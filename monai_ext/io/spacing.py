@@ -104,7 +104,7 @@ def parse_user_spacing(spacing_um: Sequence[float | None]) -> Spacing:
     """Validate a user's axial, lateral and optional B-scan spacing. Any may be ``None``."""
     try:
         values = [None if value is None else float(value) for value in spacing_um]
-    except (TypeError, ValueError):
+    except TypeError, ValueError:
         values = []
     if isinstance(spacing_um, str) or len(values) not in (2, 3):
         raise InputError(

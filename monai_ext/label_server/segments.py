@@ -47,11 +47,11 @@ class Segments:
         """The lesion classes."""
         return [name for name in self.names if BETWEEN not in name and name not in MARKS]
 
-    def by_kind(self) -> "Segments":
+    def by_kind(self) -> Segments:
         """The same segments in the order layers, lesions, marks."""
         return Segments((*self.layers, *self.lesions, *(m for m in MARKS if m in self.names)))
 
-    def holding(self, schemes: Sequence[LabelScheme]) -> "Segments":
+    def holding(self, schemes: Sequence[LabelScheme]) -> Segments:
         """These segments with their values, and after them what else `schemes` segment.
 
         Layers that exist stay as they are, so a model with more boundaries is shown with fewer.
@@ -69,7 +69,7 @@ class Segments:
                 )
         return grown
 
-    def results_of(self, scheme: LabelScheme) -> "Segments":
+    def results_of(self, scheme: LabelScheme) -> Segments:
         """The segments that a model's result replaces: with layers, all of the anatomy."""
         if not scheme.boundaries:
             alike = [name for name in self.lesions for own in scheme.lesions if overlap(name, own)]

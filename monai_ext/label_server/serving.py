@@ -100,7 +100,7 @@ def _run(listener: socket.socket) -> None:
         uvicorn.Server(config).run([listener])
 
 
-def _describe(app: "RetinaApp") -> str:
+def _describe(app: RetinaApp) -> str:
     labels, studies = app.saved_labels, app.saved_labels.studies
     patients = {studies.patient(source) for source in studies.sources.values()}
     lines = [

@@ -46,7 +46,7 @@ class ColumnWarp(NamedTuple):
     height: int
 
     @classmethod
-    def random(cls, images: Tensor) -> "ColumnWarp":
+    def random(cls, images: Tensor) -> ColumnWarp:
         """A different warp for each of `images` ``(N, C, H, W)``."""
         count, _, height, width = images.shape
         axial, lateral, shift, tilt, bend = 2 * torch.rand(5, count, 1, 1, device=images.device) - 1

@@ -94,7 +94,7 @@ def measure_change(baseline: Maps, later: Maps, *, same_eye: bool = False) -> Ch
     else:
         old, new = _over_shared_retina(baseline, later, alignment.placed, layers, classes)
         notes += _reservations(baseline, later, alignment, old, new)
-        ascans, bscans = map(nearest_samples, baseline.layout, alignment.placed)
+        ascans, bscans = map(nearest_samples, baseline.layout, alignment.placed, strict=True)
         maps_um = _map_changes_um(baseline, later, ascans, bscans)
         matched_bscans = [int(bscan) if bscan >= 0 else None for bscan in bscans]
     lesions = _minus(new.lesions, old.lesions)
@@ -150,7 +150,7 @@ def _minus(later: Any, baseline: Any) -> Any:
     if isinstance(baseline, Mapping):
         return {key: _minus(later[key], value) for key, value in baseline.items()}
     if isinstance(baseline, LesionSize):
-        return LesionSize(*map(_minus, later, baseline))
+        return LesionSize(*map(_minus, later, baseline, strict=True))
     return None if later is None or baseline is None else later - baseline
 
 

@@ -41,7 +41,7 @@ class Region(NamedTuple):
     rim: np.ndarray | bool = False
 
     @classmethod
-    def whole_scan(cls, grid: EnFace, picture: slice) -> "Region":
+    def whole_scan(cls, grid: EnFace, picture: slice) -> Region:
         """All B-scans, over the A-scans of `picture`."""
         inside = np.zeros(grid.areas_um2.shape, dtype=bool)
         inside[picture] = True
@@ -61,7 +61,7 @@ class Region(NamedTuple):
         """Its whole area, scanned or not."""
         return float(self.nearest_um2.sum(dtype=float))
 
-    def without(self, columns: np.ndarray) -> "Region":
+    def without(self, columns: np.ndarray) -> Region:
         """What is left of the region once these columns are no part of it."""
         return Region(self.areas_um2 * ~columns, self.nearest_um2 * ~columns)
 

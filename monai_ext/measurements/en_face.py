@@ -23,7 +23,7 @@ class Axis(NamedTuple):
     ends_um: np.ndarray
 
     @classmethod
-    def around(cls, centres_um: np.ndarray) -> "Axis":
+    def around(cls, centres_um: np.ndarray) -> Axis:
         """Share the axis among at least two ascending positions."""
         steps = np.diff(centres_um)
         reach = np.minimum(steps / 2, _reach_um(steps))
@@ -40,13 +40,13 @@ class Axis(NamedTuple):
         """The greatest distance between two samples that leaves no gap between them."""
         return 2 * _reach_um(np.diff(self.centres_um)) if len(self.centres_um) > 1 else 0.0
 
-    def without_gaps(self, beyond_um: float = 0) -> "Axis":
+    def without_gaps(self, beyond_um: float = 0) -> Axis:
         """Let every sample reach halfway to its neighbours, and the end ones further out."""
         halfway = (self.centres_um[1:] + self.centres_um[:-1]) / 2
         first, last = self.starts_um[0] - beyond_um, self.ends_um[-1] + beyond_um
         return Axis(self.centres_um, np.r_[first, halfway], np.r_[halfway, last])
 
-    def without_bridges(self) -> "Axis":
+    def without_bridges(self) -> Axis:
         """Let no sample stand in for a missing neighbour."""
         half_um = np.quantile(self.widths_um, 0.5, method="lower") / 2
         starts = np.maximum(self.starts_um, self.centres_um - half_um)
@@ -86,11 +86,11 @@ class EnFace(NamedTuple):
         """Where a fractional A-scan and B-scan lie."""
         return np.array([self.ascans.position_um(ascan), self.bscans.position_um(bscan)])
 
-    def without_bridges(self) -> "EnFace":
+    def without_bridges(self) -> EnFace:
         """The grid in which no B-scan stands in for a missing neighbour."""
         return EnFace(self.ascans, self.bscans.without_bridges())
 
-    def without_gaps(self, beyond_um: float = 0) -> "EnFace":
+    def without_gaps(self, beyond_um: float = 0) -> EnFace:
         """The grid in which each place belongs to the nearest column, however far that is."""
         return EnFace(*(axis.without_gaps(beyond_um) for axis in self))
 

@@ -77,7 +77,7 @@ class Maps:
         }
 
     @classmethod
-    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> "Maps":
+    def from_arrays(cls, arrays: Mapping[str, np.ndarray]) -> Maps:
         """Undo `to_arrays`."""
 
         def named(prefix: str) -> dict[str, np.ndarray]:

@@ -77,7 +77,7 @@ class Measurements(Figures):
         """``(W, D)`` float32, each class's height in each column."""
         return self.maps.lesions_um
 
-    def flagged(self, flag: Flag) -> "Measurements":
+    def flagged(self, flag: Flag) -> Measurements:
         """A copy with one more flag."""
         return replace(self, flags=(*self.flags, flag))
 

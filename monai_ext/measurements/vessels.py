@@ -44,7 +44,7 @@ class Pattern(NamedTuple):
     contrast: np.ndarray
     known: np.ndarray
 
-    def reversed(self) -> "Pattern":
+    def reversed(self) -> Pattern:
         """With its B-scans in the opposite order."""
         return Pattern(self.contrast[..., ::-1], self.known[:, ::-1])
 

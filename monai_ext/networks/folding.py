@@ -2,15 +2,12 @@
 
 import copy
 from itertools import pairwise
-from typing import TypeVar
 
 from torch import nn
 from torch.nn.utils import fuse_conv_bn_eval
 
-Network = TypeVar("Network", bound=nn.Module)
 
-
-def fold_batch_norms(network: Network) -> Network:
+def fold_batch_norms[Network: nn.Module](network: Network) -> Network:
     """An evaluation copy in which each batch norm that follows a convolution is part of it."""
     folded = copy.deepcopy(network).eval()
     for block in [module for module in folded.modules() if isinstance(module, nn.Sequential)]:

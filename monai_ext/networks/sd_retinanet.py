@@ -86,8 +86,9 @@ class SDRetinaNet(nn.Module):
         """The unconstrained prediction, on which most losses act."""
         boundary_logits, lesion_logits = self.logits(image)
         probabilities = boundary_logits.softmax(dim=2)
-        classes = lesion_logits.softmax(dim=1).split([1, lesion_logits.shape[1] - 1], dim=1)
-        return Anatomy(probabilities, expected_rows(probabilities), *classes)
+        sizes = [1, lesion_logits.shape[1] - 1]
+        background, lesions = lesion_logits.softmax(dim=1).split(sizes, dim=1)
+        return Anatomy(probabilities, expected_rows(probabilities), background, lesions)
 
     def forward(self, image: Tensor) -> Tensor:
         """The binary spatial factors ``(N, S + 1 + K, H, W)``; see `Topology`."""

@@ -31,7 +31,7 @@ class Labels(NamedTuple):
     has_marks: bool
 
     @classmethod
-    def of(cls, batch: Batch) -> "Labels":
+    def of(cls, batch: Batch) -> Labels:
         valid = known_pixels(batch["lesions"], batch["graded"], batch["incomplete"])
         valid &= batch["inside"]
         marks = batch["lesions"].where(valid, 0)

@@ -209,7 +209,7 @@ class SDObjective(nn.Module):
         anatomy = self._anatomy(batch["image"])
         rows, spread = locate_in_columns(anatomy.probabilities)
         rows = lean_on_sure_columns(rows, spread)
-        nearest = rows.round().clamp(0, batch["image"].shape[2] - 1).long()
+        nearest = rows.nan_to_num().round().clamp(0, batch["image"].shape[2] - 1).long()
         asked = (
             (spread < SURE_ROWS) & batch["rows"].isnan() & batch["inside"][:, 0].gather(1, nearest)
         )

@@ -54,7 +54,7 @@ class FundusView:
     grid: EnFace
 
     @classmethod
-    def of(cls, measurements: Measurements) -> "FundusView | None":
+    def of(cls, measurements: Measurements) -> FundusView | None:
         """The view of a raster. Other patterns and single B-scans have none."""
         _, width, count = measurements.shape
         if measurements.geometry.pattern != "raster" or min(width, count) < 2:

@@ -47,7 +47,8 @@ def brushed(paint: Paint, shape: tuple[int, ...]) -> tuple[tuple[slice, ...], np
         off_path[tuple(steps.T)] = False
     mask = ndimage.distance_transform_edt(off_path, sampling=1 / radius) <= 1
     low, high = corner.clip(0, shape), end.clip(0, shape)
-    return tuple(map(slice, low, high)), mask[tuple(map(slice, low - corner, high - corner))].copy()
+    within = tuple(map(slice, low - corner, high - corner, strict=True))
+    return tuple(map(slice, low, high, strict=True)), mask[within].copy()
 
 
 def carried_line(rows: np.ndarray, guide: np.ndarray, boundary: int, stretch: slice) -> np.ndarray:

@@ -51,17 +51,17 @@ class Grid(NamedTuple):
     affine: np.ndarray
 
     @classmethod
-    def of(cls, image: MetaTensor) -> "Grid":
+    def of(cls, image: MetaTensor) -> Grid:
         return cls(tuple(image.shape[1:]), np.asarray(image.affine))
 
-    def resized(self, shape: Sequence[int]) -> "Grid":
+    def resized(self, shape: Sequence[int]) -> Grid:
         """The same field in another number of voxels."""
         zooms = np.divide(self.shape, shape)
         resizing = np.diag([*zooms, 1])
         resizing[:3, 3] = rescale_coordinates(0, zooms)  # type: ignore[arg-type]
         return Grid(tuple(shape), self.affine @ resizing)
 
-    def matches(self, other: "Grid") -> bool:
+    def matches(self, other: Grid) -> bool:
         return self.shape == other.shape and np.allclose(self.affine, other.affine, atol=1e-6)
 
 

@@ -79,10 +79,10 @@ def test_the_3d_bundle_takes_stock_windows_and_keeps_the_largest_lesion(path, tm
     (overlay := tmp_path / "mine.json").write_text(INFERENCE_OVERLAY)
     config = find_bundle("fluid_3d") / "configs" / "inference.json"
     workflow = create_workflow(config_file=[str(config), str(overlay)])
-    largest = build(workflow.parser, "segmenter")(read_scan(path)).lesions > 0
+    largest = build(workflow.parser, "segmenter")(read_scan(path)).lesions
     usual = load_segmenter("fluid_3d")(read_scan(path)).lesions > 0
-    assert monai.transforms.utils.measure.label(largest).max() == 1
-    assert usual[largest].mean() > 0.5
+    assert max(monai.transforms.utils.measure.label(largest == k).max() for k in (1, 2)) == 1
+    assert usual[largest > 0].mean() > 0.5
 
 
 def test_the_2d_bundle_takes_a_stock_inferer(path, expected):

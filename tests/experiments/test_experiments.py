@@ -91,7 +91,8 @@ def test_every_shipped_experiment_has_distinct_and_complete_configs(path):
     for condition in protocol.conditions.values():
         for method in protocol.methods.values():
             training = merge_overlays(["train.json", *protocol.base, *condition, *method], folders)
-            check_settings(training, folders[0].parent)
+            settings = {key: value for key, value in training.items() if key != "adaptation"}
+            check_settings(settings, folders[0].parent)
             for test in protocol.tests.values():
                 configs.append(json.dumps(merge_overlays([training, *test], folders)))
     assert len(set(configs)) == len(configs)

@@ -47,12 +47,12 @@ FORMAT_BY_SUFFIX = {suffix: key for key, entry in FORMATS.items() for suffix in 
 KNOWN_FORMATS = ", ".join(entry.title for entry in FORMATS.values())
 
 
-def read_stored(source: "ScanSource") -> "StoredScan":
+def read_stored(source: ScanSource) -> StoredScan:
     """Read a scan with the reader of its format."""
     return _reader(source.format).read(source)
 
 
-def list_scans(source: "ScanSource") -> list["ScanSource"]:
+def list_scans(source: ScanSource) -> list[ScanSource]:
     """The scans in the file of `source`."""
     reader = _reader(source.format)
     return reader.list_scans(source) if hasattr(reader, "list_scans") else [source]

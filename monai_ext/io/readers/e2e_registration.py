@@ -21,7 +21,7 @@ class Registration(NamedTuple):
     top: float = 0
 
     @classmethod
-    def parse(cls, record: bytes, shape: tuple[int, int]) -> "Registration":
+    def parse(cls, record: bytes, shape: tuple[int, int]) -> Registration:
         """Read a record, which counts from the middle. An absent or absurd one moves nothing."""
         stretch, shift_x, shear, shift_y = (field(record, at, "f", 0) for at in (4, 12, 28, 36))
         if not (0.5 < stretch < 2 and abs(shear) < 1 and math.hypot(shift_x, shift_y) < sum(shape)):

@@ -43,7 +43,7 @@ def day(year: Any, month: Any, day_of_month: Any) -> datetime.date | None:
     """A date, unless it was blanked or is impossible."""
     try:
         return datetime.date(int(year), int(month), int(day_of_month))
-    except (TypeError, ValueError, OverflowError):
+    except TypeError, ValueError, OverflowError:
         return None
 
 
