@@ -34,7 +34,7 @@ AS_RELEASED = {
     "settle_outer_retina": False,
     "trim_padding": False,
     "teacher_bundle": None,
-    "unite_fluid": False,
+    "settle_fluid": False,
 }
 ABSENT: Any = object()
 
