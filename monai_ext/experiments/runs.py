@@ -86,7 +86,8 @@ class Trial:
         parser = ConfigParser(deepcopy(self.tests[test]))
         weights = self.folder / "models" / "model.pt"
         parser.update({**self._places, "bundle_root": str(self.bundle), "weights": weights})
-        parser["lesions"] = load_bundle(self.folder)["lesions"]
+        trained = load_bundle(self.folder).get()
+        parser.update({key: trained[key] for key in ("boundaries", "lesions") if key in trained})
         parser["validate#evaluator#cases"] = "@test_cases"
         return parser
 

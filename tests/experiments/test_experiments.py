@@ -8,12 +8,19 @@ from mlflow import MlflowClient
 from monai.bundle import ConfigParser
 
 from monai_ext.cli import main
+from monai_ext.data.cases import FileCase, MaskFile
+from monai_ext.data.datalist import read_entries
 from monai_ext.engines.tracking_store import store_uri
 from monai_ext.engines.trainer import ObjectiveTrainer
+from monai_ext.experiments.adapting import Lab, adapting
 from monai_ext.experiments.protocol import SHIPPED, merge_overlays, read_protocol
 from monai_ext.experiments.runner import run_experiment
+from monai_ext.experiments.runs import Trial
+from monai_ext.geometry import Spacing
 from monai_ext.inference.bundles import build, find_bundle, load_segmenter
 from monai_ext.inference.workflow import check_settings
+from monai_ext.io.label_maps import write_label_map
+from monai_ext.simulator.eye import simulate_eye
 from tests.bundles.tiny_runs import TINY_NETWORK, eyes
 
 TINY = {"train_cases": eyes(3, 0), "val_cases": [], "epochs": 2, "steps_per_epoch": 1}
@@ -33,7 +40,9 @@ def write_protocol(folder, **changes):
 
 
 def test_an_interrupted_experiment_resumes_and_shares_its_runs(tmp_path, monkeypatch):
-    path, out = write_protocol(tmp_path, plots=["curves", "style"]), tmp_path / "out"
+    ungraded = {"": [{"boundaries": ["ILM", "ELM", "IS/OS", "IB-RPE", "OB-RPE", "BM", "sclera"]}]}
+    path = write_protocol(tmp_path, plots=["curves", "style"], conditions=ungraded)
+    out = tmp_path / "out"
     steps, step = [], ObjectiveTrainer._iteration
 
     def interrupted_once(trainer, *arguments):
@@ -82,6 +91,30 @@ def test_the_size_agreement_experiment_plots_volumes(tmp_path):
     scores = pd.read_csv(page.with_name("scores.csv"))
     assert {"Dice", "Volume bias nL"} <= set(scores["figure"])
     assert page.with_name("agreement.png").stat().st_size > 10_000
+
+
+def test_one_starting_model_is_adapted_to_the_masks_that_a_lab_drew(tmp_path):
+    cases = []
+    for seed in range(4):
+        eye = simulate_eye(shape=(128, 48, 1), spacing=Spacing(15, 125, 400), seed=seed)
+        scan, mask = (tmp_path / f"{kind}{seed}.nii.gz" for kind in ("scan", "mask"))
+        write_label_map(scan, eye.scan.image, eye.scan.geometry)
+        write_label_map(mask, (eye.scan.image > 200).view("uint8"), eye.scan.geometry)
+        cases.append(FileCase(patient=f"{seed}", scan=scan, lesions={"IRF": [MaskFile(mask)]}))
+    lab = Lab(sets=[cases], graded=2, masks=["IRF"])
+    entries = read_entries(lab.write(tmp_path / "lab"))
+    assert [entry.scan for entry in entries] == [case.scan for case in cases]
+    kept = [(entry, case) for entry, case in zip(entries, cases, strict=True) if entry.lesions]
+    assert len(kept) == 2
+    for entry, case in kept:
+        drawn, given = (one.load()[1].lesions["IRF"].mask for one in (entry.case(), case))
+        assert (drawn == given).all()
+
+    def trial(seed, adaptation):
+        config = {"seed": seed, "adaptation": adaptation}
+        return adapting(Trial("", "", 0, seed, tmp_path, config, {}, tmp_path))
+
+    assert trial(1, {}).start.config == trial(2, None).config == {"seed": 0}
 
 
 @pytest.mark.parametrize("path", sorted(SHIPPED.glob("*.json")), ids=lambda path: path.stem)
