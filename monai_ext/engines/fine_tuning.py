@@ -1,5 +1,6 @@
 """Starting training from another bundle's weights, also under another label scheme."""
 
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,7 +12,7 @@ from torch import nn
 
 from monai_ext.errors import InputError
 from monai_ext.inference.bundles import load_segmenter
-from monai_ext.networks.backbones import EfficientUNet
+from monai_ext.networks.backbones import CompactUNet, EfficientUNet
 from monai_ext.networks.fluid_net import FluidNet
 from monai_ext.networks.pretrained import load_timm_weights
 from monai_ext.networks.sd_retinanet import SDRetinaNet
@@ -43,7 +44,7 @@ def start_from(
     if bundle is None:
         return
     source = load_segmenter(bundle, device="cpu")
-    _, copied, untouched = copy_model_state(network, source.network)
+    _, copied, untouched = copy_model_state(network, _matching_state(source.network, network))
     if len(untouched) > len(copied):
         raise InputError(f"{bundle}: its network differs from the one to be trained")
     labels = source.scheme.lesion_labels
@@ -52,8 +53,9 @@ def start_from(
     if isinstance(network, SDRetinaNet) and isinstance(source.network, SDRetinaNet):
         known = _depth_ranks(source.scheme)
         nearest = [np.abs(known - rank).argmin() for rank in _depth_ranks(scheme)]
-        _copy_outputs(source.network, network, "boundary_head.output", nearest)
-        _copy_outputs(source.network, network, "lesion_head.output", classes)
+        if network.backbone.stride == source.network.backbone.stride:
+            _copy_outputs(source.network, network, "boundary_head.output", nearest)
+            _copy_outputs(source.network, network, "lesion_head.output", classes)
     elif isinstance(network, FluidNet) and isinstance(source.network, FluidNet):
         for old, new in zip(source.network.decoders, network.decoders, strict=False):
             _copy_outputs(old, new, "head", classes)
@@ -94,6 +96,18 @@ class StayNearStart:
             for name, weight in self.network.named_parameters():
                 if name in starting and starting[name].shape == weight.shape:
                     weight.lerp_(starting[name].to(weight.device), 1 - self.trained_share)
+
+
+def _matching_state(source: nn.Module, target: nn.Module) -> dict[str, torch.Tensor]:
+    """The source's weights by the target's names. Compact U-Nets match from the coarsest level."""
+    old, new = (getattr(network, "backbone", None) for network in (source, target))
+    if not (isinstance(old, CompactUNet) and isinstance(new, CompactUNet)):
+        return source.state_dict()
+    added = len(new.encoder) - len(old.encoder)
+    return {
+        re.sub(r"(?<=encoder\.)\d+", lambda level: str(int(level[0]) + added), name): weight
+        for name, weight in source.state_dict().items()
+    }
 
 
 def _depth_ranks(scheme: LabelScheme) -> np.ndarray:
