@@ -56,6 +56,8 @@ class Geometry:
             right in the fundus view, so that the image's sides are not nasal and temporal.
         flags: What a reader should be told.
         region: The part of the eye that the file names.
+        scale_from_focus: Whether the file's lengths across the fundus come from angles and the
+            device's focus.
     """
 
     spacing: Spacing = Spacing()  # noqa: RUF009 (immutable)
@@ -69,6 +71,7 @@ class Geometry:
     flags: tuple[Flag, ...] = ()
     fundus_aligned: bool = True
     region: Region | None = None
+    scale_from_focus: bool = False
 
 
 def rescale_coordinates[Coordinates](coordinates: Coordinates, scale: float) -> Coordinates:

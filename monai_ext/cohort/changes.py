@@ -14,17 +14,19 @@ from monai_ext.cohort.cache import Cache
 from monai_ext.cohort.folder import MAPS
 from monai_ext.cohort.records import KEY_COLUMNS, Record, codes_of, sizes_in
 from monai_ext.cohort.result import read_result
-from monai_ext.cohort.visits import FollowedEye, fittest
+from monai_ext.cohort.visits import FollowedEye, all_fittest
 from monai_ext.errors import InputError
 from monai_ext.flags import Flag
 from monai_ext.flags.results import (
     BASELINE_NOT_MEASURED,
+    BASELINE_UNCLEAR,
     DATES_CONFLICT,
     DIFFERENT_WEIGHTS,
     IMPLAUSIBLE_JUMP,
     MAPS_MISSING,
     OTHER_EYE,
     OTHER_PATIENT,
+    SEVERAL_BASELINES,
     SIDE_UNKNOWN,
 )
 from monai_ext.measurements.change import DifferentEyesError, measure_change
@@ -74,7 +76,7 @@ def measure_changes(output_dir: Path, eyes: Sequence[FollowedEye]) -> dict[str, 
 
 
 def _change(output_dir: Path, eye: FollowedEye, record: Record, cache: Cache) -> ScanChange:
-    baseline = fittest(eye.visits[0], like=record)
+    *rivals, baseline = all_fittest(eye.visits[0], like=record)
     row = {key: record.row.get(key) for key in CHANGE_COLUMNS[0]} | {"patient": eye.patient}
 
     def withheld(flag: Flag) -> ScanChange:
@@ -85,6 +87,8 @@ def _change(output_dir: Path, eye: FollowedEye, record: Record, cache: Cache) ->
 
     if not eye.side:
         return withheld(SIDE_UNKNOWN)
+    if eye.forerunner and record.row["status"] == "ok":
+        return withheld(BASELINE_UNCLEAR(scan=eye.forerunner.name))
     row["baseline_scan"] = baseline.name
     if all(days := [one.row.get("date") for one in (baseline, record)]):
         first, later = (date.fromisoformat(str(day)) for day in days)
@@ -103,6 +107,8 @@ def _change(output_dir: Path, eye: FollowedEye, record: Record, cache: Cache) ->
         return withheld(OTHER_PATIENT)
     flags = [] if record is baseline else flags
     notes = [DATES_CONFLICT] if eye.dates_conflict else []
+    if rivals:
+        notes.append(SEVERAL_BASELINES(scan=baseline.name))
     if baseline.row["weights_sha256"] != record.row["weights_sha256"]:
         notes.append(DIFFERENT_WEIGHTS)
     return ScanChange(row | numbers, [*flags, *(flag.text(record.name) for flag in notes)])

@@ -21,12 +21,14 @@ class FollowedEye(NamedTuple):
         side: ``"R"``, ``"L"``, or ``""`` for all of the patient's scans that do not say.
         visits: The scans of each visit, the first visit first.
         dates_conflict: Whether the visits' names have another order than their dates.
+        forerunner: A scan of the patient that is earlier than all of these, and has no eye.
     """
 
     patient: str
     side: str
     visits: list[list[Record]]
     dates_conflict: bool
+    forerunner: Record | None = None
 
     @property
     def scans(self) -> list[Record]:
@@ -41,15 +43,35 @@ def followed_eyes(records: Sequence[Record], listed: Sequence[str]) -> list[Foll
     else as the scans' names are `listed`.
     """
     place = {name: index for index, name in enumerate(listed)}
-    groups = defaultdict(list)
+    by_patient = defaultdict(list)
     for record in sorted(records, key=lambda record: place.get(record.name, len(place))):
         if patient := record.row.get("patient"):
-            groups[patient_key(patient), record.row.get("eye") or ""].append(record)
-    return [_in_order(side, groups[patient, side]) for patient, side in sorted(groups)]
+            by_patient[patient_key(patient)].append(record)
+    return [
+        _followed(side, scans)
+        for _, scans in sorted(by_patient.items())
+        for side in sorted({*map(_side, scans)})
+    ]
+
+
+def _side(record: Record) -> str:
+    return record.row.get("eye") or ""
+
+
+def _followed(side: str, scans: Sequence[Record]) -> FollowedEye:
+    """One eye among a patient's scans."""
+    eye = _in_order(side, [scan for scan in scans if _side(scan) == side])
+    earliest = _in_order(side, [scan for scan in scans if _side(scan) in (side, "")]).visits[0]
+    return eye if side in map(_side, earliest) else eye._replace(forerunner=earliest[0])
 
 
 def fittest(visit: Sequence[Record], *, like: Record | None = None) -> Record:
-    """The scan of a visit that gives the most, among those of the same kind as `like`."""
+    """The last of `all_fittest`, so that a file which replaces another in a manifest wins."""
+    return all_fittest(visit, like=like)[-1]
+
+
+def all_fittest(visit: Sequence[Record], *, like: Record | None = None) -> list[Record]:
+    """The scans of a visit that give the most, among those of the same kind as `like`."""
 
     def fitness(record: Record) -> tuple[bool, ...]:
         row = record.row
@@ -57,7 +79,8 @@ def fittest(visit: Sequence[Record], *, like: Record | None = None) -> Record:
         alike = is_raster == (like is None or bool(like.row.get("bscan_spacing_um")))
         return row["status"] == "ok", alike, row.get("central_subfield_thickness_um") is not None
 
-    return max(visit, key=fitness)
+    best = max(map(fitness, visit))
+    return [record for record in visit if fitness(record) == best]
 
 
 def _in_order(side: str, scans: list[Record]) -> FollowedEye:

@@ -123,6 +123,21 @@ DRUSEN_DIFFER = Flag(
     "Only one visit's model tells PED from drusen, so the change in drusen is withheld; segment "
     "both visits with one model.",
 )
+ELEVATIONS_RENAMED = Flag(
+    "elevations_renamed",
+    "An elevation counts as drusen at one visit and as PED at the other, so read the two changes "
+    "as their sum.",
+)
+TURNED = Flag(
+    "turned",
+    "The eye has turned between the visits, so the edges of ETDRS fields and of the change maps do "
+    "not show quite the same retina.",
+)
+FOCUS_DIFFERS = Flag(
+    "focus_differs",
+    "The device gave the visits other scales for their focus, so the change is taken at the "
+    "baseline's, and has no surface area.",
+)
 DATES_BACKWARDS = Flag(
     "dates_backwards",
     "Its file is dated before that of {other}, so a gain may read as a loss; name the visits in "

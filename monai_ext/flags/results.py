@@ -20,6 +20,15 @@ BASELINE_NOT_MEASURED = Flag(
     "No change is taken, since the first visit's scan, {scan}, has no numbers. To start from the "
     "next visit, empty that scan's patient in the manifest.",
 )
+BASELINE_UNCLEAR = Flag(
+    "baseline_unclear",
+    "No change is taken, since the earlier scan {scan} may be of this eye; give its eye in the "
+    "manifest.",
+)
+SEVERAL_BASELINES = Flag(
+    "several_baselines",
+    "The first visit has several scans, and {scan}, the last to be listed, is the baseline.",
+)
 MAPS_MISSING = Flag(
     "maps_missing",
     "No change is taken, since the maps of this scan or its baseline are missing or damaged; run "

@@ -65,6 +65,7 @@ def _with_spacing(geometry: Geometry, given: Spacing, overrule: bool) -> Geometr
         geometry,
         spacing=spacing,
         spacing_origin=origin,
+        scale_from_focus=geometry.scale_from_focus and not used.lateral_um,
         bscan_positions_um=positions_um,
         flags=tuple(flags),
     )

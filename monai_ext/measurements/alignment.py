@@ -23,10 +23,12 @@ class Alignment(NamedTuple):
     Attributes:
         placed: The later visit's layout, moved. Its B-scans descend if their order is reversed.
         basis: What the two were aligned on.
+        turned: Whether the vessels fit only after a turn or at another scale, which is not undone.
     """
 
     placed: EnFace
     basis: Literal["vessels", "fovea", "middle"]
+    turned: bool
 
 
 def align(baseline: Maps, later: Maps) -> tuple[Alignment | None, bool | None]:
@@ -53,7 +55,8 @@ def align(baseline: Maps, later: Maps) -> tuple[Alignment | None, bool | None]:
     else:
         return None, one_eye
     axes = zip(old, new, *anchors_um, (1, -1 if reverse else 1), strict=True)
-    return Alignment(EnFace(*(_place(*axis) for axis in axes)), basis), one_eye
+    placed = EnFace(*(_place(*axis) for axis in axes))
+    return Alignment(placed, basis, bool(match and match.turned)), one_eye
 
 
 def carry_fovea(fovea: Fovea, source: EnFace, target: EnFace) -> Fovea | None:

@@ -25,7 +25,7 @@ from monai_ext.volume import Scan, Segmentation
 
 # Visits that share this much of what each saw, and whose foveas lie this close, keep their own.
 SAME_COVERAGE, SAME_FOVEA_UM = 0.99, 100.0
-# Nominal spacings that differ by less than this share come from one angle at two focus settings.
+# Spacings that differ by less than this share come from one angle at two focus settings.
 SAME_ANGLE = 0.1
 
 
@@ -79,12 +79,14 @@ def measure_change(baseline: Maps, later: Maps, *, same_eye: bool = False) -> Ch
     """
     if {baseline.geometry.eye, later.geometry.eye} == {"R", "L"}:
         raise DifferentEyesError("one is a right eye and the other a left one")
-    later = _at_scale_of(baseline, later)
+    given, later = later, _at_scale_of(baseline, later)
     alignment, one_eye = align(baseline, later)
     if one_eye is False and not same_eye:
         raise DifferentEyesError("their vessels do not match")
 
     notes = [] if one_eye or same_eye else [flags.EYE_UNCONFIRMED]
+    if later is not given:
+        notes.append(flags.FOCUS_DIFFERS)
     layers = [name for name in baseline.thickness_um if name in later.thickness_um]
     classes = [name for name in baseline.lesions_um if name in later.lesions_um]
     maps_um, matched_bscans = {}, []
@@ -96,6 +98,8 @@ def measure_change(baseline: Maps, later: Maps, *, same_eye: bool = False) -> Ch
         notes += _reservations(baseline, later, alignment, old, new)
         ascans, bscans = map(nearest_samples, baseline.layout, alignment.placed, strict=True)
         maps_um = _map_changes_um(baseline, later, ascans, bscans)
+        if _renamed_nl(maps_um, baseline.layout) > TOLERANCE_NL:
+            notes.append(flags.ELEVATIONS_RENAMED)
         matched_bscans = [int(bscan) if bscan >= 0 else None for bscan in bscans]
     lesions = _minus(new.lesions, old.lesions)
     if _drusen_differ(baseline, later):
@@ -123,7 +127,7 @@ def _at_scale_of(baseline: Maps, later: Maps) -> Maps:
     """
     geometry = later.geometry
     old_um, new_um = baseline.geometry.spacing.lateral_um, geometry.spacing.lateral_um
-    inferred = baseline.geometry.spacing_origin == geometry.spacing_origin == "nominal"
+    inferred = baseline.geometry.scale_from_focus and geometry.scale_from_focus
     if not (inferred and old_um and new_um and 0 < abs(old_um / new_um - 1) < SAME_ANGLE):
         return later
     scale, step_um = old_um / new_um, geometry.spacing.bscan_um
@@ -143,6 +147,15 @@ def _drusen_differ(*visits: Maps) -> bool:
         return False
     (maps,) = with_ped
     return (maps.lesions_um["PED"] * maps.layout.areas_um2).sum() > TOLERANCE_NL * UM3_PER_NL
+
+
+def _renamed_nl(changes_um: Mapping[str, np.ndarray], grid: EnFace) -> float:
+    """The volume that drusen lose and PED gains in the same columns, or the other way round."""
+    if not {"PED", "drusen"} <= changes_um.keys():
+        return 0.0
+    ped, drusen = changes_um["PED"], changes_um["drusen"]
+    traded_um = np.where(ped * drusen < 0, np.minimum(abs(ped), abs(drusen)), 0)
+    return float((traded_um * grid.areas_um2).sum()) / UM3_PER_NL
 
 
 def _minus(later: Any, baseline: Any) -> Any:
@@ -254,6 +267,8 @@ def _reservations(
 ) -> Iterator[Flag]:
     if alignment.basis == "middle":
         yield flags.PLACE_ASSUMED
+    if alignment.turned:
+        yield flags.TURNED
     ends = baseline.geometry.first_bscan, later.geometry.first_bscan
     if alignment.basis != "vessels" and None in ends and not baseline.is_line:
         yield flags.ORDER_ASSUMED

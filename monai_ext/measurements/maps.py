@@ -13,7 +13,7 @@ from monai_ext.measurements.fovea import Fovea
 from monai_ext.measurements.thickness import WHOLE_RETINA
 
 _PLACEMENT = (
-    *("spacing_origin", "eye", "pattern"),
+    *("scale_from_focus", "eye", "pattern"),
     *("bscan_positions_um", "first_bscan", "fundus_aligned"),
 )
 

@@ -179,3 +179,22 @@ def test_the_order_of_visits(visits, dates, order, conflict):
     ]
     (eye,) = followed_eyes(records[::-1], [record.name for record in records])
     assert ("".join(record.name for record in eye.scans), eye.dates_conflict) == (order, conflict)
+
+
+def test_an_unreadable_first_scan_without_an_eye_makes_no_later_visit_the_baseline(cohort):
+    rows = [("a", 0, "P,week 0,,"), ("b", 1, "P,week 4,,R"), ("c", 2, "P,week 0,,L")]
+    manifest = write_study(cohort.scans, rows)
+    (cohort.scans / "a.nii.gz").write_bytes(b"damaged")
+    with pytest.raises(InputError):
+        cohort.run(manifest=manifest)
+    changes = cohort.table("changes.csv")
+    assert (changes["b"]["flags"], changes["b"][CENTRAL]) == ("baseline_unclear", "")
+    assert changes["c"]["baseline_scan"] == "c"
+
+
+def test_a_file_that_replaces_the_baseline_in_the_manifest_is_the_baseline(cohort):
+    for first in ("wrong", "right"):
+        rows = [(first, len(first) + ord(first[0]), "P,1,,R"), ("b", 1, "P,2,,R")]
+        cohort.run(manifest=write_study(cohort.scans, rows))
+    later = cohort.table("changes.csv")["b"]
+    assert (later["baseline_scan"], later["flags"]) == ("right", "several_baselines")

@@ -55,12 +55,12 @@ def test_visits_that_cover_the_same_differ_by_their_own_numbers(swollen_eye, mak
     assert change["fluid_volume_nl"] < -50
 
 
-@pytest.mark.parametrize(("origin", "growth"), [("nominal", 0), ("file", 1.017**2 - 1)])
-def test_another_focus_is_no_change_in_volume(swollen_eye, origin, growth):
+@pytest.mark.parametrize(("focused", "growth"), [(True, 0), (False, 1.017**2 - 1)])
+def test_another_focus_is_no_change_in_volume(swollen_eye, focused, growth):
     scan, truth = swollen_eye
     axial_um, *across_um = scan.geometry.spacing
     spacings = [Spacing(axial_um, *(um * scale for um in across_um)) for scale in (1, 1.017)]
-    placed = [replace(scan.geometry, spacing=one, spacing_origin=origin) for one in spacings]
+    placed = [replace(scan.geometry, spacing=one, scale_from_focus=focused) for one in spacings]
     baseline, later = (measure(scan.with_geometry(one), truth) for one in placed)
     change_nl = measure_change(baseline.maps, later.maps).lesions["fluid"].volume_nl
     assert change_nl / baseline.lesions["fluid"].volume_nl == pytest.approx(growth, abs=0.003)
@@ -191,3 +191,14 @@ def test_a_reversed_scan_is_not_matched_by_the_few_bscans_that_fit_either_way(sw
     baseline = take(swollen_eye, bscans=[*range(20), 18, 17, 16, 15, 14], first_bscan=None)
     change = change_of(baseline, take(baseline, bscans=np.s_[::-1]))
     assert change.matched_bscans == tuple(range(24, -1, -1))
+
+
+def test_an_elevation_that_changes_its_name_is_pointed_out(swollen_eye):
+    scan, truth = swollen_eye
+    scheme = replace(truth.scheme, lesions=truth.scheme.lesions | {"drusen": ("IB-RPE", "BM")})
+    raised = (truth.lesions == 3).astype(np.uint8)
+    ped, drusen, flat = (
+        (scan, replace(truth, scheme=scheme, lesions=raised * label)) for label in (3, 5, 0)
+    )
+    assert codes(change_of(drusen, ped)) == {"elevations_renamed"}
+    assert not codes(change_of(flat, ped))

@@ -70,7 +70,7 @@ def assemble(
         fundus = Fundus(localiser.pixels, _lines_um(ordered) / localiser.pixel_um)
     return StoredScan(
         pixels,
-        replace(layout.geometry(), spacing=spacing),
+        replace(layout.geometry(), spacing=spacing, scale_from_focus=True),
         layout.offsets,
         device_rows=usable_rows(rows, height),
         fundus=fundus,
