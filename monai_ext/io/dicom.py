@@ -68,10 +68,10 @@ def without_pydicom_messages() -> Iterator[None]:
         return False
 
     logging.getLogger("pydicom").addFilter(drop)
+    # This one stays, as taking it back would also take it from another thread that is reading.
+    warnings.filterwarnings("ignore", module="pydicom|highdicom")
     try:
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", module="pydicom|highdicom")
-            yield
+        yield
     finally:
         logging.getLogger("pydicom").removeFilter(drop)
 
