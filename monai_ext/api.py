@@ -193,7 +193,7 @@ def load_result(folder: str | Path, *, scans: Paths = ()) -> Visit:
     return read_result(Path(folder).resolve(), ScanFinder(_as_paths(scans))).visit
 
 
-def to_eyepy(result: Visit | str | Path) -> EyeVolume:
+def to_eyepy(result: Visit | str | Path) -> "EyeVolume":  # noqa: UP037 (help() would look it up)
     """Hand a result to eyepy.
 
     Args:

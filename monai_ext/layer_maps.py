@@ -5,7 +5,7 @@ As in `topology`, a pixel lies below a boundary when its centre is at or below i
 
 import numpy as np
 
-from monai_ext.schemes import LabelScheme
+from monai_ext.schemes import LESION_UNIONS, LabelScheme
 
 # What it costs to take an unlabelled pixel into the retina, against 4 for overruling a label. So
 # holes that were cut for lesions are bridged, whereas distant specks are dropped.
@@ -44,6 +44,19 @@ def confine_lesion_map(lesions: np.ndarray, rows: np.ndarray, scheme: LabelSchem
     outside = (row < rows[top, column, bscan]) | (row >= rows[bottom, column, bscan])
     confined[bscan[outside], row[outside], column[outside]] = 0
     return confined.transpose(1, 2, 0)
+
+
+def part_by_depth(
+    mask: np.ndarray, union: str, rows: np.ndarray | None, scheme: LabelScheme
+) -> np.ndarray:
+    """For each voxel of a union's `mask`, the deepest of its parts whose region starts above it."""
+    (row, *columns), (first, *deeper) = np.nonzero(mask), LESION_UNIONS[union]
+    labels = np.full(len(row), scheme.lesion_labels[first], dtype=np.uint8)
+    if rows is not None:
+        for name in deeper:
+            top = rows[scheme.boundaries.index(scheme.lesions[name][0])]
+            labels[row >= top[*columns]] = scheme.lesion_labels[name]
+    return labels
 
 
 def fit_boundaries(columns: np.ndarray, count: int) -> np.ndarray:

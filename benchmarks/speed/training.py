@@ -14,11 +14,7 @@ from monai_ext.data.phantom import simulated_cases
 from monai_ext.inference.bundles import build, load_bundle
 
 STEPS = 9
-# As many classes as the shipped weights have, from those that simulated eyes are graded for.
-LESIONS = {
-    "sd_retinanet": {"fluid": ["ILM", "IB-RPE"], "PED": ["IB-RPE", "BM"]},
-    "fluid_3d": {"fluid": []},
-}
+BUNDLES = ("sd_retinanet", "fluid_3d")
 
 
 def time_steps(inputs: Inputs, bundle: str, *, plain: bool) -> tuple[float, float]:
@@ -31,7 +27,6 @@ def time_steps(inputs: Inputs, bundle: str, *, plain: bool) -> tuple[float, floa
         train_cases=cases,
         cache_dir=inputs.folder / "cache",
         amp=not plain,
-        lesions=LESIONS[bundle],
         **{"train#handlers": []},
     )
     with patch("monai_ext.engines.trainer.reuse_freed_memory") if plain else nullcontext():
@@ -45,7 +40,7 @@ def time_steps(inputs: Inputs, bundle: str, *, plain: bool) -> tuple[float, floa
 
 
 def time_bundles(inputs: Inputs, *, plain: bool) -> list[tuple[float, float]]:
-    return [time_steps(inputs, bundle, plain=plain) for bundle in LESIONS]
+    return [time_steps(inputs, bundle, plain=plain) for bundle in BUNDLES]
 
 
 def run(inputs: Inputs) -> None:
@@ -54,6 +49,6 @@ def run(inputs: Inputs) -> None:
         jobs = [pool.submit(time_bundles, inputs, plain=plain) for plain in (False, True)]
         timings = [job.result() for job in jobs]
     header("Training step", "Time", "Plain float32", "Ratio", "Share of data loading")
-    for bundle, (loading, fast), (_, plain) in zip(LESIONS, *timings, strict=True):
+    for bundle, (loading, fast), (_, plain) in zip(BUNDLES, *timings, strict=True):
         cells = [f"{fast * 1000:.0f} ms", f"{plain * 1000:.0f} ms", f"{plain / fast:.1f}"]
         row(f"`{bundle}`", [*cells, f"{loading / (loading + fast):.0%}"])

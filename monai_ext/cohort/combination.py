@@ -3,9 +3,11 @@
 from dataclasses import replace
 from typing import Protocol
 
+import numpy as np
+
 from monai_ext.errors import InputError
-from monai_ext.layer_maps import confine_lesion_map
-from monai_ext.schemes import LabelScheme
+from monai_ext.layer_maps import confine_lesion_map, part_by_depth
+from monai_ext.schemes import LESION_UNIONS, LabelScheme
 from monai_ext.volume import Scan, Segmentation
 
 
@@ -27,7 +29,8 @@ class SegmentsScans(Protocol):
 class CombinedSegmenter:
     """Take boundaries from `layers`, and from `lesions` the lesions that lie where they may.
 
-    A class that `layers` does not know may lie anywhere in the retina.
+    The layers decide whether fluid is IRF or SRF. A class that `layers` does not know, itself or
+    as part of a union, may lie anywhere in the retina.
     """
 
     def __init__(self, *, layers: SegmentsScans, lesions: SegmentsScans) -> None:
@@ -38,7 +41,9 @@ class CombinedSegmenter:
                 "give a layer model such as sd_retinanet as --bundle"
             )
         retina = (names[0], names[-1])
-        regions = {name: layers.scheme.lesions.get(name, retina) for name in lesions.scheme.lesions}
+        own = layers.scheme.lesions
+        of_unions = {p: own[u] for u, parts in LESION_UNIONS.items() if u in own for p in parts}
+        regions = {n: own.get(n) or of_unions.get(n, retina) for n in lesions.scheme.lesions}
         self.scheme = LabelScheme(names, regions)
         self.weights_hash = f"{layers.weights_hash}+{lesions.weights_hash}"
         self.settings_hash = f"{layers.settings_hash}+{lesions.settings_hash}"
@@ -48,5 +53,8 @@ class CombinedSegmenter:
         segmentation = self.layers(scan)
         lesions = self.lesions(scan).lesions
         if segmentation.rows is not None:
+            if {"IRF", "SRF"} <= self.scheme.lesions.keys() & self.layers.scheme.lesions.keys():
+                fluid = np.isin(lesions, [self.scheme.lesion_labels[n] for n in ("IRF", "SRF")])
+                lesions[fluid] = part_by_depth(fluid, "fluid", segmentation.rows, self.scheme)
             lesions = confine_lesion_map(lesions, segmentation.rows, self.scheme)
         return replace(segmentation, scheme=self.scheme, lesions=lesions)

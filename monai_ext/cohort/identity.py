@@ -13,6 +13,7 @@ from monai_ext.cohort.facts import ScanFacts
 from monai_ext.cohort.ledger import Ledger
 from monai_ext.cohort.provenance import Fingerprint, Provenance, fingerprint
 from monai_ext.errors import InputError
+from monai_ext.io.atomic import move
 from monai_ext.io.discovery import find_scans
 from monai_ext.io.naming import with_free_names
 from monai_ext.io.source import ScanSource
@@ -106,7 +107,7 @@ def _retire_twins(output_dir: Path, results: dict[str, Provenance]) -> None:
         first = min(worked_on or names, key=lambda name: (-len(results[name].history), len(name)))
         for twin in sorted({*names} - {first, *worked_on}):
             (output_dir / first / files.VERSIONS).mkdir(exist_ok=True)
-            kept = (output_dir / twin).rename(output_dir / first / files.VERSIONS / twin)
+            kept = move(output_dir / twin, output_dir / first / files.VERSIONS / twin)
             logger.warning("%s: was a second result of one scan; it is now %s", twin, kept)
             del results[twin]
 

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from monai_ext.cohort.provenance import file_sha256
 from monai_ext.errors import FileInUseError
-from monai_ext.io.atomic import replacing, set_aside, write_at_once
+from monai_ext.io.atomic import move, replacing, set_aside, staging, write_at_once
 
 LEDGER = ".retinaseg.json"
 TABLE = "measurements.csv"
@@ -96,7 +96,8 @@ class Ledger:
                     with replacing(self.output_dir / name) as partial:
                         partial.write_bytes(content)
                 else:
-                    (self.output_dir / name).unlink()
+                    with staging(self.output_dir / name) as doomed:
+                        move(self.output_dir / name, doomed / name)
             except FileInUseError as error:
                 in_use = error  # The others are still written.
         if in_use:

@@ -83,6 +83,11 @@ class PreparedCase:
         """``(D,)``, each B-scan's `Supervision`."""
         return np.load(self.folder / "supervision.npy")
 
+    def arrays(self, bscans: Sequence[int]) -> dict[str, np.ndarray]:
+        """Copies of all of the above for some B-scans, by name."""
+        names = ("image", "rows", "limits", "lesions", "lesions_graded", "supervision")
+        return {name: getattr(self, name)[list(bscans)] for name in names}
+
 
 class Teacher(Protocol):
     """Completes a prepared case's labels. Its `repr` tells it from any other teacher.

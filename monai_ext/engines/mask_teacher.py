@@ -41,12 +41,11 @@ class MaskTeacher:
         self.geometry = Geometry(Spacing(*spacing_um))
 
     def __repr__(self) -> str:
-        return f"MaskTeacher({self.segmenter.weights_hash})"
+        return f"MaskTeacher({self.segmenter.weights_hash}, {self.segmenter.settings_hash})"
 
     def teach(self, case: PreparedCase, scheme: LabelScheme) -> dict[str, np.ndarray]:
         """All of the case's arrays by name, for a model of `scheme`."""
-        names = ("image", "rows", "limits", "lesions", "lesions_graded", "supervision")
-        arrays = {name: np.array(getattr(case, name)) for name in names}
+        arrays = case.arrays(range(len(case.image)))
         lesions, graded = arrays["lesions"], arrays["lesions_graded"]
         unparted = (np.count_nonzero(lesions, axis=1) > 1).any()
         if (unparted or not graded.all()) and (views := self._label_maps(case.image)):

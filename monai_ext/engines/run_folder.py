@@ -20,10 +20,11 @@ from monai_ext.engines.scores import SCORES, Score, Scores
 from monai_ext.engines.trained_bundle import write_bundle
 from monai_ext.engines.trainer import ObjectiveTrainer
 from monai_ext.errors import InputError, writing_to
+from monai_ext.inference.bundles import build, load_bundle
 from monai_ext.inference.migration import defining_settings
 from monai_ext.inference.segmenter import read_weights
 from monai_ext.inference.workflow import RunningConfig, as_json
-from monai_ext.io.atomic import replacing, write_at_once
+from monai_ext.io.atomic import move, replacing, write_at_once
 
 FORMAT_VERSION = 2
 CHECKPOINT, IDENTITY, MODEL = "checkpoint.pt", "run.json", "models/model.pt"
@@ -43,8 +44,8 @@ class RunFolder:
     """Resume, validate, and keep the checkpoint and the best model, each written atomically.
 
     ``models/model.pt`` holds the epoch with the lowest validation error, or the latest epoch when
-    there are no validation cases. A model from ``initial_bundle`` competes as epoch 0, so that
-    fine-tuning never returns a worse one, and its `Scores` are stored.
+    there are no validation cases. A model from ``initial_bundle`` competes as epoch 0, unless the
+    run adds a label. So fine-tuning never returns a worse one, and its `Scores` are stored.
 
     Args:
         config: With `data_hash`, it tells the one run that the folder may resume.
@@ -83,18 +84,25 @@ class RunFolder:
         if idist.get_rank() == 0:
             with writing_to(self.folder / "configs"):
                 if restarts:
-                    (self.folder / MODEL).replace(self.folder / "models" / "earlier.pt")
+                    move(self.folder / MODEL, self.folder / "models" / "earlier.pt")
                 scheme = self.validator.segmenter.scheme
                 write_bundle(
                     self.folder, source=self.bundle_root, config=self.config, scheme=scheme
                 )
                 write_at_once(self.folder / IDENTITY, json.dumps(self.identity, indent=2) + "\n")
-        is_fine_tuning = self.config.parser.get("initial_bundle") is not None
-        if is_fine_tuning and self.validator.cases and not trainer.state.epoch:
+        if self.validator.cases and not trainer.state.epoch and self._start_competes():
             trainer.add_event_handler(Events.STARTED, _on_first_rank, self._score_start, trainer)
         trainer.add_event_handler(Events.EPOCH_COMPLETED, _on_first_rank, self._end_epoch, trainer)
         if idist.get_rank() == 0:
             show_progress(trainer)
+
+    def _start_competes(self) -> bool:
+        """Whether there is a starting model, and it has learned all that this one is to find."""
+        if self.config.parser.get("initial_bundle") is None:
+            return False
+        known = build(load_bundle(build(self.config.parser, "initial_bundle")), "scheme")
+        scheme = self.validator.segmenter.scheme
+        return {*scheme.boundaries, *scheme.lesions} <= {*known.boundaries, *known.lesions}
 
     def _stored_identity(self) -> dict[str, Any]:
         try:

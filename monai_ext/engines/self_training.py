@@ -95,8 +95,7 @@ class ModelTeacher:
         ungraded = np.flatnonzero(supervision == Supervision.NOTHING)
         parts = np.array_split(ungraded, self.most_ungraded)
         kept = sorted([*np.flatnonzero(supervision), *(p[len(p) // 2] for p in parts if len(p))])
-        names = ("image", "rows", "limits", "lesions", "lesions_graded", "supervision")
-        arrays = {name: getattr(case, name)[kept] for name in names}
+        arrays = case.arrays(kept)
         for image, rows, limits, lesions, graded, _ in zip(*arrays.values(), strict=True):
             if np.isnan(rows).any() or not graded.all():
                 band = _band(image, rows, lesions)

@@ -15,6 +15,7 @@ from monai_ext.errors import InputError
 from monai_ext.label_server.grading import bscans_with_layers
 from monai_ext.label_server.saved_labels import LABEL, is_unregistered, read_save, saves_of_key
 from monai_ext.label_server.segments import overlap
+from monai_ext.layer_maps import part_by_depth
 from monai_ext.schemes import LESION_UNIONS
 from monai_ext.volume import Annotation, Segmentation
 
@@ -116,12 +117,8 @@ def _merged_lesions(
             mask, graded = annotation.lesions[union]
             in_parts = np.isin(lesions, [values[name] for name in parts])
             lesions[in_parts & graded & ~mask] = 0
-            # What is new in a union goes to the deepest part whose region starts above it.
-            lesions[mask & ~in_parts] = values[parts[0]]
-            for name in parts[1:] if rows is not None else ():
-                top = np.asarray(rows)[shown.scheme.boundaries.index(shown.scheme.lesions[name][0])]
-                is_below = np.arange(len(lesions))[:, None, None] >= top
-                lesions[mask & ~in_parts & is_below] = values[name]
+            new = mask & ~in_parts
+            lesions[new] = part_by_depth(new, union, rows, shown.scheme)
     for name, value in values.items():
         if grading := annotation.grading_of(name):
             lesions[(lesions == value) & grading.graded] = 0

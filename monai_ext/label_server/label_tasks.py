@@ -151,6 +151,8 @@ class RetrainTask(TrainTask):
         options = TrainingOptions.model_validate({key: request[key] for key in self.config()})
         folder, outcome = retrain(self.model, datastore.labels, options)
         verdict = "is served from now on" if outcome.adopted else "is no better and is not served"
+        if not outcome.adopted and (outcome.error_after or 0) < (outcome.error_before or 0):
+            verdict = "lost a boundary or class on the simulated eyes and is not served"
         print(
             f"The model in {folder} {verdict}: its held-out error is {outcome.error_after:.4g} "
             f"against {outcome.error_before:.4g}",

@@ -8,7 +8,7 @@ from monai_ext.errors import InputError
 from monai_ext.label_server.saved_labels import SavedLabels
 from monai_ext.label_server.served_model import ServedModel, read_runs
 from monai_ext.label_server.studies import content_key
-from monai_ext.schemes import LAYERS, LESION_UNIONS, LabelScheme
+from monai_ext.schemes import LAYERS, LESION_UNIONS
 
 PATIENTS_PER_HELD_OUT = 5
 
@@ -42,13 +42,13 @@ def _graded(patients: Set[str], parts: Mapping[str, Set[str]]) -> set[str]:
     return {part for patient in patients for part in parts[patient]}
 
 
-def _taught(graded: Set[str], scheme: LabelScheme) -> set[str]:
-    """What is graded, with the unions of its classes and, for a model with layers, their parts."""
+def _taught(graded: Set[str]) -> set[str]:
+    """What is graded, with the unions of its classes and the parts of its unions."""
     taught = set(graded)
     for union, parts in LESION_UNIONS.items():
         if graded >= set(parts):
             taught.add(union)
-        if union in graded and scheme.boundaries:
+        if union in graded:
             taught.update(parts)
     return taught
 
@@ -74,7 +74,7 @@ def split_patients(model: ServedModel, labels: SavedLabels) -> Sides:
                 f"{source.path}: the same scan is also in {owners[key]}; "
                 "remove one and restart the server"
             )
-        if useful := _taught(bscans.keys(), model.scheme) & {*needed, *lesions}:
+        if useful := _taught(bscans.keys()) & {*needed, *lesions}:
             parts[patient] |= useful
         if any(key in outcome.trained_on for outcome in outcomes):
             earlier.trained_on.add(patient)

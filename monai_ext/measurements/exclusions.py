@@ -15,6 +15,8 @@ WIDE, DOME_WIDTH, MIDDLE = 0.025, 0.12, 0.4
 EDGE_ROWS = 3
 # What lies above the ILM is tissue if it has this share of the inner retina's contrast.
 VEIL = 0.5
+# Tissue has at least this share of the contrast between the vitreous and the brightest layers.
+DIMMEST_TISSUE = 0.3
 
 
 def sample_rows(image: np.ndarray, rows: np.ndarray) -> np.ndarray:
@@ -60,6 +62,14 @@ def beyond_top_edge(
     veiled = above > vitreous + VEIL * (np.median(inner[retina]) - vitreous)
     gaps, _ = ndimage.label(stretches(~touching, DOME_WIDTH), [[0, 1, 0]] * 3)
     return enclosed & ((gaps == 0) | (_share_of_each(gaps, veiled) > 0.5))
+
+
+def tissue_at_top_edge(image: np.ndarray, first_rows: np.ndarray) -> np.ndarray:
+    """For a model without an ILM: where the picture starts in tissue, and not in the vitreous."""
+    vitreous, brightest = np.percentile(image[::4, ::4], (20, 99))
+    edge = sample_rows(image, first_rows + np.arange(EDGE_ROWS)[:, None, None]).mean(axis=0)
+    edge = ndimage.uniform_filter1d(edge, _odd_size(edge, DOME_WIDTH), axis=0)
+    return edge > vitreous + DIMMEST_TISSUE * (brightest - vitreous)
 
 
 def patches_without_rpe(

@@ -197,7 +197,9 @@ def _judge_picture(
     rows, uncertainty = segmentation.rows, segmentation.uncertainty_rows
     nothing = np.zeros_like(signal)
     if rows is None:
-        return _Columns(signal, nothing, signal, nothing, nothing)
+        cut_off = signal & exclusions.tissue_at_top_edge(scan.image, first)
+        seen = signal & ~stretches(cut_off, exclusions.DOME_WIDTH)
+        return _Columns(seen, nothing, seen, nothing, signal & ~seen)
     thickness = rows[-1] - rows[0]
     usual = median_above_zero(thickness[signal])
     retina = signal & (thickness > MIN_THICKNESS * usual)

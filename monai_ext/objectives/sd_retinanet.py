@@ -122,12 +122,14 @@ class SDObjective(nn.Module):
             logits = log_of(anatomy.lesions.detach())
             marks = resolve_coarse_marks(labels.marks, labels.coarse, logits, regions)
             labels = labels._replace(marks=marks)
-        return {
+        terms = {
             **self._boundary_terms(rows, labels, anatomy, ordered),
             **self._lesion_terms(labels, anatomy, ordered),
             **self._prior_terms(batch, labels, anatomy, ordered),
             **terms,
         }
+        # Every crop may miss the labels, and a step needs a term all the same.
+        return terms or {min(self.wanted): 0 * anatomy.rows.sum()}
 
     def _anatomy(self, image: Tensor) -> Anatomy:
         with autocast(image.device, enabled=self.amp):

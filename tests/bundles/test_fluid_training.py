@@ -82,6 +82,18 @@ def test_fine_tuning_starts_three_classes_from_the_shipped_two(start, tmp_path):
     assert load_segmenter(tmp_path).scheme.lesion_labels == {"IRF": 1, "SRF": 2, "PED": 3}
 
 
+def test_a_start_that_lacks_a_class_is_not_kept_in_place_of_the_trained_model(start, tmp_path):
+    harmful = {"learning_rate": 0.3, "val_cases": "@test_cases"}
+    start(tmp_path, "three_classes.json", "finetune.json", **harmful).run()
+    trained = torch.load(tmp_path / "checkpoint.pt")["objective"]["network.decoders.0.head.weight"]
+    assert load_segmenter(tmp_path, device="cpu").network.decoders[0].head.weight.equal(trained)
+
+
+def test_the_network_has_only_the_classes_that_are_graded(start, tmp_path):
+    start(tmp_path, lesions={"IRF": [], "foci": []}).run()
+    assert load_segmenter(tmp_path).scheme.lesion_labels == {"IRF": 1}
+
+
 @pytest.mark.parametrize(
     ("overlays", "parameters"),
     [((), 15_643_110), (("supervised.json",), 9_448_866), (("mc_net.json",), 12_347_716)],

@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 import weakref
+from dataclasses import replace
 from pathlib import Path
 
 import highdicom
@@ -14,6 +15,7 @@ import pytest
 
 from monai_ext import remeasure
 from monai_ext.cohort import writing
+from monai_ext.cohort.combination import CombinedSegmenter
 from monai_ext.cohort.outcome import ScansFailedError
 from monai_ext.errors import InputError
 from tests.cohort.fakes import VOXEL_NL, FakeSegmenter, small_eye, write_bundle, write_scan
@@ -64,6 +66,18 @@ def test_a_lesion_model_writes_no_boundaries_and_leaves_none_behind(cohort):
         "versions",
         "notes.txt",
     }
+
+
+def test_the_layers_rename_fluid_of_the_wrong_kind_and_lose_none():
+    class Confused(FakeSegmenter):
+        def __call__(self, scan):
+            found = super().__call__(scan)
+            return replace(found, lesions=np.uint8([0, 2, 1, 3, 4])[found.lesions])
+
+    eye = small_eye()
+    combined = CombinedSegmenter(layers=FakeSegmenter(), lesions=Confused())(eye.scan)
+    assert {1, 2} <= set(np.unique(combined.lesions))
+    np.testing.assert_array_equal(combined.lesions, eye.segmentation().lesions)
 
 
 def test_layers_combine_with_another_bundles_lesions(cohort, tmp_path):

@@ -274,3 +274,13 @@ def test_a_blank_column_takes_no_neighbour_with_it(swollen_eye):
     image[:, 0, 5] = 0
     signal = judge_appearance(image).signal
     assert np.flatnonzero(~signal[:, 5]).tolist() == [0]
+
+
+@pytest.mark.parametrize("overhang", [-4, 25])
+def test_a_model_without_layers_gives_no_volume_for_a_retina_that_is_cut_off(swollen_eye, overhang):
+    scan, truth = swollen_eye
+    cut = int(truth.rows[0].min()) + overhang
+    fluid = Segmentation(LabelScheme((), {"IRF": ()}), (truth.lesions[cut:] == 1).view(np.uint8))
+    measurements = measure(replace(scan, image=scan.image[cut:]), fluid)
+    assert (measurements.lesions["IRF"].volume_nl is None) == (overhang > 0)
+    assert ("retina_cut_off" in {flag.code for flag in measurements.flags}) == (overhang > 0)

@@ -92,3 +92,9 @@ def test_a_scheme_may_have_no_lesions(tmp_path):
 def test_terms_without_a_scale_are_left_out(tmp_path):
     objective = make_objective(SCHEME, tmp_path, {"kl": 1, "dice": 2, "order": 0})
     assert set(objective(mixed_batch())) == {"kl", "dice"}
+
+
+def test_a_batch_that_misses_every_label_still_gives_a_step(tmp_path):
+    unlabelled = {name: part[4:] for name, part in mixed_batch().items()}
+    terms, gradient = terms_and_gradient(make_objective(SCHEME, tmp_path, {"kl": 1}), unlabelled)
+    assert terms == {"kl": 0} and not gradient.any()
