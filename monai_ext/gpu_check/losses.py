@@ -25,7 +25,7 @@ from monai_ext.precision import forcing_dtype
 # Each objective's bundle, overlays and settings.
 OBJECTIVES: dict[str, tuple[str, list[str], Mapping[str, Any]]] = {
     "sd_retinanet": ("sd_retinanet", [], {}),
-    "triplets": ("sd_retinanet", ["triplets.json"], {"loss_scales#reconstruction": 1}),
+    "triplets": ("sd_retinanet", ["triplets.json", "reconstruction.json"], {}),
     "pixel_unet": ("sd_retinanet", ["pixel_unet.json"], {"initial_bundle": None}),
     "fluid_3d": ("fluid_3d", [], {}),
     "mean_teacher": ("fluid_3d", ["mean_teacher.json"], {"initial_bundle": None}),

@@ -23,7 +23,8 @@ from tests.bundles.tiny_runs import eyes, failure, interrupt, tracked
 
 
 def test_the_model_learns_is_tracked_and_becomes_a_bundle(start, store, tmp_path):
-    workflow = start("run", steps_per_epoch=50, learning_rate=0.01, deformations=[], amp=False)
+    quick = {"steps_per_epoch": 50, "learning_rate": 0.01, "deformations": [], "amp": False}
+    workflow = start("run", "reconstruction.json", **quick)
     assert workflow.check_properties() == []
     validator = workflow.parser.get_parsed_content("validate#evaluator")
     validator.run()
