@@ -12,6 +12,9 @@ from monai_ext.losses.weighting import Weighting
 
 # In voxels. It keeps a speck in a batch without lesions from ruling the step.
 SMOOTHING = 100.0
+# In logits, so that a pseudo-label is a lesion from a probability of 0.3. Decoders that have seen
+# few labels doubt most fluid, and at one half they would teach each other to overlook it.
+LESION_HEAD_START = 0.85
 
 
 def sharpen(logits: Tensor, temperature: float) -> Tensor:
@@ -50,7 +53,9 @@ def disagreement_loss(
     total, terms = torch.stack(list(opinions)).sum(dim=0), []
     for own, opinion in zip(logits, opinions, strict=True):
         lesions = own.softmax(dim=1)[:, 1:]
-        label = sharpen((total - opinion) / (len(opinions) - 1), temperature)[:, 1:]
+        others = (total - opinion) / (len(opinions) - 1)
+        others[:, 0] -= LESION_HEAD_START
+        label = sharpen(others, temperature)[:, 1:]
         size = lesions.square().sum() + label.square().sum()
         terms.append(functional.mse_loss(lesions, label, reduction="sum") / (size + SMOOTHING))
     return torch.stack(terms).sum()
