@@ -13,7 +13,6 @@ from torch.utils.flop_counter import FlopCounterMode
 from benchmarks.speed.inputs import Inputs
 from benchmarks.speed.timing import COMMAND, header, process, row, seconds
 from monai_ext.inference.bundles import build, load_bundle, load_segmenter
-from monai_ext.precision import autocast_dtype
 
 BSCANS, BASELINE_BSCANS, EXTRA_VOLUMES = 61, 3, 16
 MATRIX_SIDE = 4096
@@ -48,18 +47,18 @@ def nnunet_volume(mirrors: list[list[int]]) -> float:
 
 @torch.no_grad()
 def share_of_matrix_rate(path: Path) -> None:
-    segmenter = load_segmenter("sd_retinanet", device="cpu")
+    segmenter = load_segmenter("sd_retinanet", device="cpu", amp=False)  # Integers go uncounted.
     image, network = segmenter.preprocessing({"image": path})["image"][None], segmenter.network
     with FlopCounterMode(display=False) as counter:
         for bscan in image.split(1, dim=-1):  # The counter sees only this thread.
             segmenter.inferer(bscan, network)
     taken = min(seconds(segmenter.inferer, image, network) for _ in range(3))
-    matrix = torch.rand(MATRIX_SIDE, MATRIX_SIDE).to(autocast_dtype(image.device))
+    matrix = torch.rand(MATRIX_SIDE, MATRIX_SIDE)
     peak = 2 * MATRIX_SIDE**3 / min(seconds(torch.mm, matrix, matrix) for _ in range(5))
     rate = counter.get_total_flops() / taken
     print(
-        f"\nThe 2D network with its decoding: {counter.get_total_flops() / 1e9:.0f} GFLOP in "
-        f"{taken:.2f} s, {rate / peak:.0%} of a matrix product's {peak / 1e9:.0f} GFLOP/s."
+        f"\nThe 2D network and decoding in float32: {counter.get_total_flops() / 1e9:.0f} GFLOP "
+        f"in {taken:.2f} s, {rate / peak:.0%} of a matrix product's {peak / 1e9:.0f} GFLOP/s."
     )
 
 

@@ -1,6 +1,5 @@
 """Starting training from another bundle's weights, also under another label scheme."""
 
-import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,7 +11,7 @@ from torch import nn
 
 from monai_ext.errors import InputError
 from monai_ext.inference.bundles import load_segmenter
-from monai_ext.networks.backbones import CompactUNet, EfficientUNet
+from monai_ext.networks.backbones import EfficientUNet
 from monai_ext.networks.fluid_net import FluidNet
 from monai_ext.networks.pretrained import load_timm_weights
 from monai_ext.networks.sd_retinanet import SDRetinaNet
@@ -44,7 +43,7 @@ def start_from(
     if bundle is None:
         return
     source = load_segmenter(bundle, device="cpu")
-    _, copied, untouched = copy_model_state(network, _matching_state(source.network, network))
+    _, copied, untouched = copy_model_state(network, source.network)
     if len(untouched) > len(copied):
         raise InputError(f"{bundle}: its network differs from the one to be trained")
     labels = source.scheme.lesion_labels
@@ -53,9 +52,8 @@ def start_from(
     if isinstance(network, SDRetinaNet) and isinstance(source.network, SDRetinaNet):
         known = _depth_ranks(source.scheme)
         nearest = [np.abs(known - rank).argmin() for rank in _depth_ranks(scheme)]
-        if network.backbone.stride == source.network.backbone.stride:
-            _copy_outputs(source.network, network, "boundary_head.output", nearest)
-            _copy_outputs(source.network, network, "lesion_head.output", classes)
+        _copy_outputs(source.network, network, "boundary_head.output", nearest)
+        _copy_outputs(source.network, network, "lesion_head.output", classes)
     elif isinstance(network, FluidNet) and isinstance(source.network, FluidNet):
         for old, new in zip(source.network.decoders, network.decoders, strict=False):
             _copy_outputs(old, new, "head", classes)
@@ -96,18 +94,6 @@ class StayNearStart:
             for name, weight in self.network.named_parameters():
                 if name in starting and starting[name].shape == weight.shape:
                     weight.lerp_(starting[name].to(weight.device), 1 - self.trained_share)
-
-
-def _matching_state(source: nn.Module, target: nn.Module) -> dict[str, torch.Tensor]:
-    """The source's weights by the target's names. Compact U-Nets match from the coarsest level."""
-    old, new = (getattr(network, "backbone", None) for network in (source, target))
-    if not (isinstance(old, CompactUNet) and isinstance(new, CompactUNet)):
-        return source.state_dict()
-    added = len(new.encoder) - len(old.encoder)
-    return {
-        re.sub(r"(?<=encoder\.)\d+", lambda level: str(int(level[0]) + added), name): weight
-        for name, weight in source.state_dict().items()
-    }
 
 
 def _depth_ranks(scheme: LabelScheme) -> np.ndarray:

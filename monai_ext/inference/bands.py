@@ -11,7 +11,8 @@ from monai_ext.transforms.working_grid import SMALLEST_SIDE, TISSUE_LEVEL
 
 # Tissue is found in blocks of these rows and columns.
 BLOCK = (8, 8)
-MARGIN_ROWS = 24
+# Below, the bright choroid is margin enough.
+ROWS_ABOVE, ROWS_BELOW = 16, 8
 # Whole strides of the network, so that it samples a band as it does the whole B-scan.
 BAND_STEP = 32
 # A band is too tight if a boundary comes this near to one of its edges.
@@ -81,8 +82,8 @@ def _around(tissue: np.ndarray, picture: slice) -> slice:
     """The rows around those blocks of the `picture`'s rows that hold `tissue`."""
     if not len(rows := np.flatnonzero(tissue) * BLOCK[0]):
         return picture
-    top = int(rows[0] - MARGIN_ROWS) // BAND_STEP * BAND_STEP
-    bottom = (int(rows[-1] + MARGIN_ROWS) // BAND_STEP + 1) * BAND_STEP
+    top = int(rows[0] - ROWS_ABOVE) // BAND_STEP * BAND_STEP
+    bottom = (int(rows[-1] + ROWS_BELOW) // BAND_STEP + 1) * BAND_STEP
     return slice(picture.start + max(top, 0), min(picture.start + bottom, picture.stop))
 
 

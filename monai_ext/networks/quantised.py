@@ -15,7 +15,7 @@ from torch.nn.utils import fuse_conv_bn_eval
 from monai_ext.networks.backbones import Backbone, CompactUNet
 
 # Features are clipped this many standard deviations above their mean.
-REACH = 9.0
+REACH = 8.0
 MOST_UNITS = 255
 # With larger weights, processors without VNNI would overflow in adding two products.
 LARGEST_WEIGHT = 64

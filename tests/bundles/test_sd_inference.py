@@ -85,7 +85,8 @@ def test_the_fast_path_agrees_with_the_plain_network(segmenter, monkeypatch):
     plain = segmenter.network.eval().logits(image)
     torch.testing.assert_close(folded.logits(image), plain, atol=1e-3, rtol=1e-3)
     fast = segmenter(EYE.scan)
-    monkeypatch.setattr("monai_ext.inference.bands.MARGIN_ROWS", 10_000)
+    for margin in ("ROWS_ABOVE", "ROWS_BELOW"):
+        monkeypatch.setattr(f"monai_ext.inference.bands.{margin}", 10_000)
     slow = load_segmenter("sd_retinanet", device="cpu", amp=False)(EYE.scan)
     assert np.abs(fast.rows - slow.rows).mean() < 0.1
 
