@@ -100,7 +100,9 @@ def time_browsing(output_dir: Path) -> dict[str, float]:
         with socket.create_server((HOST, 0)) as listener, closing(Desk(output_dir)) as desk:
             desk.await_tables()
             server = build_server(desk)
-            threading.Thread(target=server.run, args=([listener],), daemon=True).start()
+            thread = threading.Thread(target=server.run, args=([listener],), daemon=True)
+            thread.start()
             time_review(watch, f"http://{HOST}:{listener.getsockname()[1]}/")
-            server.should_exit = True
+            server.should_exit = server.force_exit = True
+            thread.join()
     return {task: median(laps) for task, laps in watch.laps.items()}

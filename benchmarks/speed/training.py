@@ -25,6 +25,7 @@ def time_steps(inputs: Inputs, bundle: str, *, plain: bool) -> tuple[float, floa
         bundle,
         "train.json",
         train_cases=cases,
+        val_cases=[],
         cache_dir=inputs.folder / "cache",
         amp=not plain,
         **{"train#handlers": []},

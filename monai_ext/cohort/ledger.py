@@ -96,8 +96,8 @@ class Ledger:
                     with replacing(self.output_dir / name) as partial:
                         partial.write_bytes(content)
                 else:
-                    with staging(self.output_dir / name) as doomed:
-                        move(self.output_dir / name, doomed / name)
+                    with staging(path := self.output_dir / name) as doomed:
+                        move(path, doomed / path.name)
             except FileInUseError as error:
                 in_use = error  # The others are still written.
         if in_use:
