@@ -65,7 +65,7 @@ def write_dicom_report(
             series_description="Retinal measurements (research use only)",
             **dicom_codes.EQUIPMENT,
         )
-    report.CodingSchemeIdentificationSequence = [dicom_codes.private_scheme()]
+    report.CodingSchemeIdentificationSequence = [dicom_codes.private_scheme()]  # type: ignore[list-item]
     report.save_as(path)
 
 

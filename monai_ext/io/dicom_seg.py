@@ -88,7 +88,7 @@ def write_dicom_segmentation(
         )
     if geometry.eye:
         dataset.ImageLaterality = geometry.eye
-    dataset.CodingSchemeIdentificationSequence = [dicom_codes.private_scheme()]
+    dataset.CodingSchemeIdentificationSequence = [dicom_codes.private_scheme()]  # type: ignore[list-item]
     _refer_to_sources(dataset, headers, frames)
     dataset.save_as(path)
     return dataset
