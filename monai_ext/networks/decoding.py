@@ -8,8 +8,10 @@ from torch.nn import functional
 def expected_rows(probabilities: Tensor) -> Tensor:
     """The mean row ``(N, S, W)`` of distributions ``(N, S, H, W)``."""
     rows = torch.arange(probabilities.shape[2], device=probabilities.device).to(probabilities)
-    with torch.autocast(probabilities.device.type, enabled=False):
-        return (rows[None] @ probabilities).squeeze(2)
+    if not torch.jit.is_scripting():  # TorchScript cannot look up the device's type.
+        with torch.autocast(probabilities.device.type, enabled=False):
+            return (rows[None] @ probabilities).squeeze(2)
+    return (rows[None] @ probabilities).squeeze(2)
 
 
 def locate_boundaries(logits: Tensor) -> tuple[Tensor, Tensor]:

@@ -69,7 +69,7 @@ def test_an_interrupted_experiment_resumes_and_shares_its_runs(tmp_path, monkeyp
     logged = sorted(run.data.metrics["test/First/mad_um"] for run in tracked)
     assert logged == pytest.approx(sorted(overall))
 
-    run_experiment(write_protocol(tmp_path, methods={"Renamed": []}), out)
+    run_experiment(write_protocol(tmp_path, conditions=ungraded, methods={"Renamed": []}), out)
     assert len(steps) == 5
 
 
@@ -99,7 +99,7 @@ def test_one_starting_model_is_adapted_to_the_masks_that_a_lab_drew(tmp_path):
         eye = simulate_eye(shape=(128, 48, 1), spacing=Spacing(15, 125, 400), seed=seed)
         scan, mask = (tmp_path / f"{kind}{seed}.nii.gz" for kind in ("scan", "mask"))
         write_label_map(scan, eye.scan.image, eye.scan.geometry)
-        write_label_map(mask, (eye.scan.image > 200).view("uint8"), eye.scan.geometry)
+        write_label_map(mask, (eye.scan.image > 100).view("uint8"), eye.scan.geometry)
         cases.append(FileCase(patient=f"{seed}", scan=scan, lesions={"IRF": [MaskFile(mask)]}))
     lab = Lab(sets=[cases], graded=2, masks=["IRF"])
     entries = read_entries(lab.write(tmp_path / "lab"))
